@@ -1,0 +1,43 @@
+"""Offline learning of one policy for a large population of similar agents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from safari_torch.data.native import load_trajectories
+    from safari_torch.data.trajectories import Trajectories
+    from safari_torch.errors import SafariError
+    from safari_torch.evaluation.simulate import evaluate
+    from safari_torch.learners.paper import PaperSafari
+    from safari_torch.learners.policy import Policy
+    from safari_torch.learners.safari import Safari
+    from safari_torch.storage import load_policy
+
+__all__ = [
+    "PaperSafari",
+    "Policy",
+    "Safari",
+    "SafariError",
+    "Trajectories",
+    "evaluate",
+    "load_policy",
+    "load_trajectories",
+]
+
+_HOMES = {
+    "PaperSafari": "learners.paper",
+    "Policy": "learners.policy",
+    "Safari": "learners.safari",
+    "SafariError": "errors",
+    "Trajectories": "data.trajectories",
+    "evaluate": "evaluation.simulate",
+    "load_policy": "storage",
+    "load_trajectories": "data.native",
+}
+
+
+def __getattr__(name: str) -> object:
+    # Imported on first use, so that the commands can print help and errors without torch.
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
