@@ -1,0 +1,1 @@
+"""Logs: the one in-memory type, its checks and its file formats."""

@@ -1,0 +1,102 @@
+"""The native log: an `.npz` file, or a folder of `.npy` files, which is memory-mapped."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+
+from safari_torch.data.trajectories import ARRAYS, Trajectories
+from safari_torch.errors import LogError
+from safari_torch.files import atomic
+
+FORMAT_VERSION = 1
+REQUIRED = ARRAYS[:3]
+SCALARS = ("format_version", "n_actions", "ongoing")
+OTHER_NAMES = {
+    **dict.fromkeys(("terminal", "terminals", "terminations", "done", "dones"), "terminated"),
+    **dict.fromkeys(("alive", "mask", "masks", "presence"), "present"),
+    **dict.fromkeys(("action_mask", "action_masks", "avail_actions", "legals"), "legal"),
+}
+DAMAGE = (ValueError, OSError, EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error)
+
+
+def load_trajectories(path: str | os.PathLike[str], *, ongoing: bool | None = None) -> Trajectories:
+    """Read a native log. `ongoing` overrides what the file says."""
+    path = Path(path)
+    if not path.exists():
+        raise LogError(f"there is no log at {path}")
+    try:
+        arrays = _read_folder(path) if path.is_dir() else _read_archive(path)
+        scalars = {name: _scalar(name, arrays.pop(name)) for name in SCALARS if name in arrays}
+        if scalars.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+            raise LogError("it was written by a newer safari-torch; upgrade to read it")
+        return Trajectories(
+            **arrays,
+            n_actions=scalars.get("n_actions"),
+            ongoing=bool(scalars.get("ongoing")) if ongoing is None else ongoing,
+        )
+    except LogError as error:
+        raise LogError(f"{path}: {error}") from error
+
+
+def write_native(log: Trajectories, path: str | os.PathLike[str]) -> None:
+    """Write `log` as an `.npz` file, leaving out masks that rule out nothing."""
+    arrays: dict[str, Any] = {name: array.cpu().numpy() for name, array in log.arrays().items()}
+    for name, default in (("present", True), ("terminated", False), ("legal", True)):
+        if (arrays[name] == default).all() and (name != "present" or log.acted.all()):
+            del arrays[name]
+    arrays.update(format_version=FORMAT_VERSION, n_actions=log.n_actions, ongoing=log.ongoing)
+    with atomic(path) as draft, draft.open("wb") as handle:
+        np.savez(handle, **arrays)
+
+
+def _read_folder(folder: Path) -> dict[str, Any]:
+    names = [file.stem for file in folder.glob("*.npy")]
+    # Copy-on-write, as torch wants writable memory; the files are never changed.
+    return _read_arrays(names, lambda name: np.load(folder / f"{name}.npy", mmap_mode="c"))
+
+
+def _read_archive(file: Path) -> dict[str, Any]:
+    with file.open("rb") as handle:
+        try:
+            archive = np.lib.npyio.NpzFile(handle, allow_pickle=False)
+        except DAMAGE as error:
+            raise LogError(
+                f"it is truncated or not an .npz file: its {file.stat().st_size} bytes end "
+                "without the archive's list of arrays"
+            ) from error
+        return _read_arrays(archive.files, archive.__getitem__)
+
+
+def _read_arrays(names: list[str], read: Callable[[str], Any]) -> dict[str, Any]:
+    arrays = {}
+    for name in names:
+        key = name.strip().lower()
+        if key in arrays:
+            raise LogError(f"it holds two arrays named {key}")
+        if key in (*ARRAYS, *SCALARS):
+            try:
+                arrays[key] = read(name)
+            except DAMAGE as error:
+                raise LogError(f"{name} is truncated, damaged or not numbers ({error})") from error
+    for name in names:
+        # Ignoring a mask under another name would silently change the result.
+        meant = OTHER_NAMES.get(name.strip().lower())
+        if meant is not None and meant not in arrays:
+            raise LogError(f"it holds {name}, which is not read: name it {meant}, or remove it")
+    for name in REQUIRED:
+        if name not in arrays:
+            raise LogError(f"it has no array named {name}; it holds {sorted(names) or 'nothing'}")
+    return arrays
+
+
+def _scalar(name: str, array: Any) -> int:
+    value = np.asarray(array)
+    if value.size != 1 or value.dtype.kind not in "biu" or value.item() < 0:
+        raise LogError(f"{name} must be one whole number, 0 or more")
+    return int(value.item())

@@ -1,0 +1,223 @@
+"""The one in-memory form of a log."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from safari_torch.data.checks import (
+    MAX_ACTIONS,
+    as_floats,
+    as_mask,
+    as_numbers,
+    check_shape,
+    refuse,
+)
+from safari_torch.errors import LogError
+
+ARRAYS = ("observations", "actions", "rewards", "present", "terminated", "legal")
+
+
+class Trajectories:
+    """A checked log of E episodes, T steps, n agents, d features and A actions.
+
+    Arrays may be NumPy arrays or tensors; they are kept as tensors. What the masks rule out
+    (absent agents, steps after a true end) is never read, and may hold anything.
+
+    Args:
+        observations: `[E, T+1, n, d]`, or `[E, T, n, d]` without the final observation.
+        actions: `[E, T, n]`, integers from 0. With `present`, -1 marks an agent's last
+            observation, after which it did not act.
+        rewards: `[E, T]` for the team, or `[E, T, n]` for each agent.
+        present: `observations`' shape without `d`. Who is there; by default everyone.
+        terminated: `[E, T]`. A true end after this step, as against a log that just stops.
+        legal: `present`'s shape with a last axis `A`. Allowed actions; by default all.
+        n_actions: A, where neither `legal` nor the largest logged action shows it.
+        ongoing: The process has no end, and the aim is the long-run reward per step.
+    """
+
+    def __init__(
+        self,
+        observations: ArrayLike | Tensor,
+        actions: ArrayLike | Tensor,
+        rewards: ArrayLike | Tensor,
+        present: ArrayLike | Tensor | None = None,
+        terminated: ArrayLike | Tensor | None = None,
+        legal: ArrayLike | Tensor | None = None,
+        *,
+        n_actions: int | None = None,
+        ongoing: bool = False,
+    ) -> None:
+        self.ongoing = ongoing
+        self.observations = as_floats("observations", observations)
+        self.actions = as_numbers("actions", actions)
+        self.rewards = as_floats("rewards", rewards)
+        self._check_shapes()
+        self._read_masks(present, terminated)
+        self._read_actions(legal, n_actions)
+        self._check_values()
+
+    @property
+    def n_episodes(self) -> int:
+        return self.actions.shape[0]
+
+    @property
+    def n_steps(self) -> int:
+        return self.actions.shape[1]
+
+    @property
+    def n_agents(self) -> int:
+        return self.actions.shape[2]
+
+    @property
+    def n_features(self) -> int:
+        return self.observations.shape[3]
+
+    @property
+    def device(self) -> torch.device:
+        return self.observations.device
+
+    @cached_property
+    def active(self) -> Tensor:
+        """`[E, T]`: the steps at which anyone acted."""
+        return self.acted.any(-1)
+
+    @cached_property
+    def longest_episode(self) -> int:
+        """One more than the last step at which anyone acted."""
+        return int(self.active.any(0).nonzero().max()) + 1
+
+    @cached_property
+    def head_count(self) -> float:
+        """The mean number of agents that act at a step."""
+        return int(self.acted.sum()) / int(self.active.sum())
+
+    @cached_property
+    def team_rewards(self) -> Tensor:
+        """`[E, T]`, float64: the team's reward, or the agents' sum over `head_count`."""
+        if self.rewards.ndim == 2:
+            return self.rewards.where(self.active, 0).double()
+        return self.rewards.where(self.acted, 0).sum(-1, dtype=torch.float64) / self.head_count
+
+    def returns(self, horizon: int | None = None) -> Tensor:
+        """`[E]`: each episode's summed team reward up to `horizon`; per step if ongoing."""
+        totals = self.team_rewards[:, :horizon].sum(1)
+        return totals / self.active[:, :horizon].sum(1).clamp_min(1) if self.ongoing else totals
+
+    def arrays(self) -> dict[str, Tensor]:
+        """The arrays by name, as the constructor takes them."""
+        return {name: getattr(self, name) for name in ARRAYS}
+
+    def to(self, device: torch.device | str) -> "Trajectories":
+        """The same log on `device`."""
+        if torch.device(device) == self.device:
+            return self
+        return self._rebuild({name: array.to(device) for name, array in self.arrays().items()})
+
+    def save(self, path: Any) -> None:
+        """Write the log as a native `.npz` file, atomically."""
+        from safari_torch.data.native import write_native  # It imports this module.
+
+        write_native(self, path)
+
+    def __len__(self) -> int:
+        return self.n_episodes
+
+    def __getitem__(self, episodes: slice | Tensor) -> "Trajectories":
+        return self._rebuild({name: array[episodes] for name, array in self.arrays().items()})
+
+    def __repr__(self) -> str:
+        return (
+            f"Trajectories({self.n_episodes} episodes, {self.n_steps} steps, "
+            f"{self.n_agents} agents, {self.n_features} features, {self.n_actions} actions)"
+        )
+
+    def _rebuild(self, arrays: dict[str, Tensor]) -> "Trajectories":
+        return Trajectories(**arrays, n_actions=self.n_actions, ongoing=self.ongoing)
+
+    def _check_shapes(self) -> None:
+        for name, array, axes in (
+            ("observations", self.observations, ["episodes", "steps", "agents", "features"]),
+            ("actions", self.actions, ["episodes", "steps", "agents"]),
+        ):
+            shape = list(array.shape)
+            if len(shape) != len(axes):
+                raise LogError(f"{name} has shape {shape}, but needs axes [{', '.join(axes)}]")
+            if 0 in shape:
+                raise LogError(
+                    f"the log is empty: {name} has shape {shape}, with no {axes[shape.index(0)]}"
+                )
+        episodes, frames, agents, _ = self.observations.shape
+        shapes = (episodes, frames - 1, agents), (episodes, frames, agents)
+        check_shape("actions", self.actions, *shapes)
+        check_shape("rewards", self.rewards, self.actions.shape[:2], self.actions.shape)
+
+    def _read_masks(self, present: Any, terminated: Any) -> None:
+        frames, steps = self.observations.shape[:3], self.actions.shape[:2]
+        yes = torch.ones((), dtype=torch.bool, device=self.device)
+        self.present = yes.expand(frames)
+        self.terminated = (~yes).expand(steps)
+        self.acted = self.present[:, : self.n_steps]
+        if terminated is not None:
+            self.terminated = as_mask("terminated", terminated, steps)
+        if present is None and terminated is None:
+            return
+        if present is not None:
+            self.present = as_mask("present", present, frames)
+        ended = torch.nn.functional.pad(self.terminated.cumsum(1) > 0, (1, 0))
+        self.present = self.present & ~ended[:, : frames[1], None]
+        self.acted = self.present[:, : self.n_steps]
+        if present is not None:
+            stays = torch.nn.functional.pad(self.present[:, 1:], (0, 0, 0, 1))[:, : self.n_steps]
+            self.acted = self.acted & (stays | (self.actions != -1))
+        if not self.acted.any():
+            raise LogError("the log is empty: present marks no agent that acts at any step")
+
+    def _read_actions(self, legal: Any, n_actions: int | None) -> None:
+        mask = None if legal is None else as_numbers("legal", legal)
+        if mask is not None:
+            width = n_actions or (mask.shape[-1] if mask.ndim else 1)
+            shapes = (*self.present.shape, width), (*self.actions.shape, width)
+            mask, n_actions = as_mask("legal", mask, *shapes), width
+        raw, acted, limit = self.actions, self.acted, n_actions or MAX_ACTIONS
+        if raw.is_floating_point():
+            fault = "is not an integer; actions must be discrete"
+            refuse("actions", raw, lambda part: acted[part] & (raw[part].frac() != 0), fault)
+        refuse(
+            "actions",
+            raw,
+            lambda part: acted[part] & ((raw[part] < 0) | (raw[part].long() >= limit)),
+            f"is out of range; actions run from 0 to {'' if n_actions else 'at most '}{limit - 1}",
+        )
+        self.actions = raw.long() if acted.all() else raw.long().where(acted, -1)
+        self.n_actions: int = n_actions or int(self.actions.max()) + 1
+        everything = acted.new_ones(()).expand(*self.present.shape, self.n_actions)
+        if mask is None or mask.all():
+            self.legal = everything
+            return
+        self.legal = torch.cat([mask, everything[:, mask.shape[1] :]], 1)
+        chosen = self.actions.clamp_min(0)[..., None]
+        refuse(
+            "actions",
+            self.actions,
+            lambda part: acted[part] & ~mask[part].gather(-1, chosen[part])[..., 0],
+            "is ruled out by legal",
+        )
+
+    def _check_values(self) -> None:
+        states, rewards = self.observations, self.rewards
+        paid = self.acted if rewards.ndim == 3 else self.active
+        refuse(
+            "observations",
+            states,
+            lambda part: self.present[part][..., None] & ~states[part].isfinite(),
+            "is not a finite number",
+        )
+        refuse(
+            "rewards",
+            rewards,
+            lambda part: paid[part] & ~rewards[part].isfinite(),
+            "is not a finite number",
+        )
