@@ -1,0 +1,8 @@
+"""Simulators: the batched tasks, and the PettingZoo bridge in both directions."""
+
+from safari_torch.envs.epidemic import Epidemic
+from safari_torch.envs.linear import Linear
+from safari_torch.envs.navigation import Navigation
+from safari_torch.envs.task import Simulator, Task
+
+__all__ = ["Epidemic", "Linear", "Navigation", "Simulator", "Task"]

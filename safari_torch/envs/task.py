@@ -1,0 +1,138 @@
+"""What every simulator offers, and the loop shared by the batched tasks."""
+
+import copy
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Generic, Self, TypeVar
+
+import torch
+from torch import Tensor
+
+from safari_torch.data.trajectories import Trajectories
+from safari_torch.envs.actors import Actor, Noisy, Playable, View, act_randomly
+from safari_torch.errors import SettingError, require
+from safari_torch.seeding import stream
+
+if TYPE_CHECKING:
+    from pettingzoo import ParallelEnv
+
+State = TypeVar("State")
+RANDOM_ACTION_CHANCES = {"medium": (0.7,), "expert": (0.1,), "mixed": (1.0, 0.7, 0.1)}
+
+
+class Simulator(ABC):
+    """Anything that plays whole episodes."""
+
+    horizon: int | None
+    n_actions: int
+    n_features: int
+
+    @abstractmethod
+    def rollout(self, actor: Actor, episodes: int, seed: int) -> Trajectories:
+        """Play `episodes` episodes. Their starts and noise depend on `seed`, not on `actor`."""
+
+    def reference(self) -> Actor | None:
+        """A strong controller that may see everything, if the task has one."""
+        return None
+
+    def optimal_return(self) -> float | None:
+        """The best expected return, where it can be computed."""
+        return None
+
+    def exact_return(self, policy: Playable) -> float | None:
+        """A policy's expected return, where it can be computed."""
+        return None
+
+    def sampled_returns(self, played: Trajectories, occupancy: float = 1.0) -> Tensor:
+        """`[episodes]`: unbiased samples of the return of whoever played these episodes.
+
+        Where agents come and go, their rewards are divided by `occupancy` times their number.
+        """
+        return played.returns()
+
+    def cut_to(self, horizon: int | None) -> Self:
+        """This simulator, with episodes of at most `horizon` steps."""
+        if horizon is None or (self.horizon is not None and self.horizon <= horizon):
+            return self
+        shorter = copy.copy(self)
+        shorter.horizon = horizon
+        vars(shorter).pop("_optimum", None)  # The tasks cache it, and it depends on the horizon.
+        return shorter
+
+    def logging_policy(self, quality: str) -> Actor:
+        """The actor behind the `random`, `medium`, `expert` or `mixed` log."""
+        if quality == "random":
+            return act_randomly
+        require(
+            quality in RANDOM_ACTION_CHANCES,
+            f"a log is random, medium, expert or mixed, not {quality!r}",
+        )
+        reference = self.reference()
+        if reference is None:
+            raise SettingError(
+                f"data={quality} needs a reference controller, which this task lacks: "
+                "use data=random, or give data.policy"
+            )
+        return Noisy(reference, *RANDOM_ACTION_CHANCES[quality])
+
+    def collect(self, policy: str | Actor, episodes: int, seed: int = 0) -> Trajectories:
+        """Log episodes from a named logging policy, or from any actor."""
+        require(episodes >= 1, f"a log needs at least 1 episode, not {episodes}")
+        actor = self.logging_policy(policy) if isinstance(policy, str) else policy
+        return self.rollout(actor, episodes, seed)
+
+
+class Task(Simulator, Generic[State]):
+    """A task that steps a batch of episodes at once, in torch, on any device."""
+
+    horizon: int
+
+    def __init__(self, n_agents: int, horizon: int, device: torch.device | str = "cpu") -> None:
+        require(n_agents >= 1, f"n_agents must be at least 1, not {n_agents}")
+        require(horizon >= 1, f"horizon must be at least 1, not {horizon}")
+        self.n_agents, self.horizon, self.device = n_agents, horizon, torch.device(device)
+
+    @abstractmethod
+    def reset(self, episodes: int, generator: torch.Generator) -> State:
+        """Draw the first state of each episode."""
+
+    @abstractmethod
+    def observe(self, state: State) -> Tensor:
+        """`[episodes, agents, features]`, float32."""
+
+    @abstractmethod
+    def step(
+        self, state: State, actions: Tensor, step: int, generator: torch.Generator
+    ) -> tuple[State, Tensor]:
+        """The next state, and rewards `[episodes]` or `[episodes, agents]`."""
+
+    @torch.no_grad()
+    def rollout(self, actor: Actor, episodes: int, seed: int) -> Trajectories:
+        world, choices = stream(seed, "world", self.device), stream(seed, "actor", self.device)
+        legal = torch.ones(
+            (episodes, self.n_agents, self.n_actions), dtype=torch.bool, device=self.device
+        )
+        state = self.reset(episodes, world)
+        observations, actions, rewards = [self.observe(state)], [], []
+        for step in range(self.horizon):
+            actions.append(
+                actor(View(observations[-1], step, legal[..., 0], legal, state), choices)
+            )
+            state, reward = self.step(state, actions[-1], step, world)
+            observations.append(self.observe(state))
+            rewards.append(reward)
+        return Trajectories(
+            torch.stack(observations, 1),
+            torch.stack(actions, 1),
+            torch.stack(rewards, 1),
+            n_actions=self.n_actions,
+        )
+
+    def parallel_env(self) -> "ParallelEnv":
+        """This task as a PettingZoo `ParallelEnv`."""
+        from safari_torch.envs.to_pettingzoo import TaskEnv  # It imports this module.
+
+        return TaskEnv(self)
+
+    def uniform(self, generator: torch.Generator, *shape: int) -> Tensor:
+        """Float32 draws from [0, 1) on the task's device."""
+        return torch.rand(shape, generator=generator, dtype=torch.float32, device=self.device)

@@ -1,0 +1,62 @@
+"""A batched task, played one episode at a time as a PettingZoo `ParallelEnv`."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import Box, Discrete
+from pettingzoo import ParallelEnv
+
+from safari_torch.envs.task import Task
+
+
+class TaskEnv(ParallelEnv):
+    """Each agent is paid its own reward, or the team's; episodes are truncated at the horizon."""
+
+    def __init__(self, task: Task[Any]) -> None:
+        self.task = task
+        self.metadata = {"name": f"safari_{type(task).__name__.lower()}_v0", "render_modes": []}
+        self.render_mode = None
+        self.possible_agents = [f"agent_{index}" for index in range(task.n_agents)]
+        self.agents: list[str] = []
+        self.observation_spaces = {
+            agent: Box(-np.inf, np.inf, (task.n_features,), np.float32)
+            for agent in self.possible_agents
+        }
+        self.action_spaces = {agent: Discrete(task.n_actions) for agent in self.possible_agents}
+        self.generator = torch.Generator(task.device)
+        self.generator.seed()
+
+    def observation_space(self, agent: str) -> Box:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> "Discrete[np.int64]":
+        return self.action_spaces[agent]
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
+        if seed is not None:
+            self.generator.manual_seed(seed)
+        self.agents, self.steps = list(self.possible_agents), 0
+        self.world = self.task.reset(1, self.generator)
+        return self._observations(), {agent: {} for agent in self.agents}
+
+    def step(self, actions: dict[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
+        agents = self.agents
+        if not agents:
+            return {}, {}, {}, {}, {}
+        chosen = torch.tensor([[int(actions[agent]) for agent in agents]], device=self.task.device)
+        self.world, rewards = self.task.step(self.world, chosen, self.steps, self.generator)
+        self.steps += 1
+        over = self.steps >= self.task.horizon
+        self.agents = [] if over else agents
+        return (
+            self._observations(),
+            dict(zip(agents, rewards[0].expand(len(agents)).tolist(), strict=True)),
+            dict.fromkeys(agents, False),
+            dict.fromkeys(agents, over),
+            {agent: {} for agent in agents},
+        )
+
+    def _observations(self) -> dict[str, np.ndarray]:
+        states = self.task.observe(self.world)[0].cpu().numpy()
+        return dict(zip(self.possible_agents, states, strict=True))
