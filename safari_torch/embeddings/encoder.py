@@ -1,0 +1,89 @@
+"""From a population's states to what each of its agents sees."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from safari_torch.embeddings.crowd import CrowdSummary
+from safari_torch.embeddings.finite import FiniteMeanEmbedding
+from safari_torch.neighbours import nearest_others, take
+from safari_torch.networks.layers import Inputs
+from safari_torch.parts import Part
+
+NEIGHBOURS, DISTRICT = 4, 14
+LARGEST_OFFSET = 6.0
+FAR_AWAY = 1e9
+
+
+class Neighbourhood(Part):
+    """Which agents count as near: those closest in some weighted columns."""
+
+    columns: Tensor
+    weights: Tensor
+    spread: Tensor  # [NEIGHBOURS + 1, d], of the offsets
+
+    def find(self, states: Tensor, present: Tensor) -> Tensor:
+        """`[batch, n, d] -> [batch, n, DISTRICT]`. An agent stands in for any that it lacks."""
+        size = states.shape[1]
+        places = (states[..., self.columns] * self.weights).where(present[..., None], FAR_AWAY)
+        found = nearest_others(places, min(DISTRICT, size - 1))
+        real = pad(take(present[..., None], found)[..., 0], (0, DISTRICT - found.shape[-1]))
+        itself = torch.arange(size, device=states.device)[:, None]
+        return pad(found, (0, DISTRICT - found.shape[-1])).where(real, itself)
+
+    def around(self, states: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+        """The nearest `[batch, n, NEIGHBOURS]`, and the `DISTRICT` nearest's mean state."""
+        found = self.find(states, present)
+        return found[..., :NEIGHBOURS], take(states, found).mean(2)
+
+    def offsets(self, own: Tensor, others: Tensor) -> Tensor:
+        """`[..., d]` and `[..., k, d]` give scaled offsets `[..., k, d]`."""
+        return ((others - own[..., None, :]) / self.spread).clamp_(-LARGEST_OFFSET, LARGEST_OFFSET)
+
+
+class Encoder(Part):
+    """Gives each agent its own state, its population's summary and its neighbours' offsets.
+
+    Own states are held within the logged range, as a network's guesses beyond it mean nothing;
+    `excess` reports how far outside they were.
+    """
+
+    limits: Tensor  # [2, d]
+    varies: Tensor  # [d], false for the columns that are constant in the log
+    absolute: Tensor  # [d], false for positions that matter only relative to the neighbours'
+    embedding: FiniteMeanEmbedding
+    crowd: CrowdSummary | None
+    neighbourhood: Neighbourhood | None
+    head_count: float
+
+    def forward(self, states: Tensor, present: Tensor) -> tuple[Inputs, Tensor]:
+        """Standardised `[batch, n, d]` gives inputs for `batch · n` agents, and their excess."""
+        own = states.float()
+        crowd, offsets = own[..., :0], own[..., None, self.varies][..., :0, :]
+        excess = (own - own.clamp(*self.limits)).square().sum(-1)
+        if self.crowd is not None:
+            heads = present.sum(-1, keepdim=True).clamp_min(1)
+            totals = (self.agent_terms(own) * present[..., None]).sum(1)
+            embeddings = self.embed(totals, heads)
+            crowd = self.crowd(embeddings).float()[:, None].expand(*present.shape, -1)
+            excess = excess + self.crowd.excess(embeddings).float()[:, None]
+        if self.neighbourhood is not None:
+            shown = own[..., self.varies]
+            found, district = self.neighbourhood.around(shown, present)
+            others = torch.cat([take(shown, found), district[:, :, None]], 2)
+            offsets = self.neighbourhood.offsets(shown, others)
+        seen = Inputs(self.visible(own)[..., self.varies], crowd, offsets)
+        return Inputs(*(part.flatten(0, 1) for part in seen)), excess.flatten()
+
+    def visible(self, own: Tensor) -> Tensor:
+        """`[..., d]`: own states as the policy may use them."""
+        return own.clamp(*self.limits) * self.absolute
+
+    def agent_terms(self, own: Tensor) -> Tensor:
+        """`[..., d] -> [..., d + features]`: what each agent adds to its population's embedding."""
+        own = own.clamp(*self.limits).double()
+        return torch.cat([own, self.embedding.features(own)], -1)
+
+    def embed(self, totals: Tensor, heads: Tensor) -> Tensor:
+        """The mean of the agents' terms, and the log of their number against the log's."""
+        return torch.cat([totals / heads, (heads.double() / self.head_count).log()], -1)
