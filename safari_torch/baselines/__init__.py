@@ -1,0 +1,1 @@
+"""Learners to compare with, on the same logs, inputs and trainer."""

@@ -1,0 +1,73 @@
+"""The pessimistic head: from a posterior to Q̂, a choice and a value."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from safari_torch.parts import Part
+
+
+class Belief(NamedTuple):
+    """A posterior at some states. Tensors are `[..., actions]`.
+
+    `bounds` is the range that a value can take. With `shares` `[...]`, the states are agents in
+    `teams` `[...]`, and only a team's summed value is a value, so only that is clipped; the
+    bounds may then be tensors with one entry a team.
+    """
+
+    mean: Tensor
+    width: Tensor
+    legal: Tensor | None = None
+    log_prior: Tensor | None = None
+    bounds: tuple[float, float] | tuple[Tensor, Tensor] | None = None
+    shares: Tensor | None = None
+    teams: Tensor | None = None
+
+
+class Decision(NamedTuple):
+    q: Tensor  # [..., actions], the pessimistic Q̂
+    uncertainty: Tensor  # [..., actions], Γ
+    action: Tensor  # [...]
+    value: Tensor  # [...], Q̂ of the action
+    clipped: Tensor  # Whether a bound changed Q̂; broadcasts against `q`.
+
+
+def best_legal(preference: Tensor, legal: Tensor | None) -> Tensor:
+    """The most preferred legal action: `[..., actions] -> [...]`."""
+    return (preference if legal is None else preference.where(legal, -torch.inf)).max(-1).indices
+
+
+class PessimisticHead(Part):
+    """`Q̂ = clip(Q̃ - Γ)` with `Γ = β · width`.
+
+    The action maximises `Q̃ - Γ + prior_weight · log π_b`. That is the unclipped value, which
+    also settles the ties that clipping makes.
+    """
+
+    beta: float
+    prior_weight: float
+
+    def forward(self, belief: Belief) -> Decision:
+        uncertainty = self.beta * belief.width
+        lower = preference = belief.mean - uncertainty
+        if belief.log_prior is not None and self.prior_weight:
+            preference = lower.add(belief.log_prior, alpha=self.prior_weight)
+        action = best_legal(preference, belief.legal)
+        q, clipped = lower, lower.new_zeros((), dtype=torch.bool)
+        if belief.bounds is not None:
+            q = _clip(lower, action, belief)
+            clipped = q != lower
+        return Decision(q, uncertainty, action, q.gather(-1, action[..., None])[..., 0], clipped)
+
+
+def _clip(lower: Tensor, action: Tensor, belief: Belief) -> Tensor:
+    assert belief.bounds is not None
+    low, high = (torch.as_tensor(bound, dtype=lower.dtype).to(lower) for bound in belief.bounds)
+    if belief.shares is None or belief.teams is None:
+        return lower.clamp(low, high)
+    teams, shares = belief.teams.flatten(), belief.shares.flatten().to(lower)
+    chosen = lower.gather(-1, action[..., None]).flatten()
+    totals = torch.zeros_like(low).index_add(0, teams, shares * chosen)
+    sizes = torch.zeros_like(low).index_add(0, teams, shares).clamp_min(1e-12)
+    return lower + ((totals.clamp(low, high) - totals) / sizes)[belief.teams][..., None]

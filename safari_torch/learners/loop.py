@@ -1,0 +1,48 @@
+"""Pessimistic value iteration: the one backward loop."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
+
+from torch import Tensor
+
+from safari_torch.learners.head import Belief, Decision, PessimisticHead
+from safari_torch.learners.monitor import Monitor
+
+
+class Backup(NamedTuple):
+    """One step's regression. `unit` turns its values into the log's reward units."""
+
+    belief: Belief
+    residual: float
+    effective_dimension: float
+    unit: float
+
+
+class Regression(Protocol):
+    def backup(self, step: int, next_values: Tensor | None) -> Backup:
+        """Regress reward plus next value, and give the posterior at the logged states.
+
+        `next_values` is the head's value for the previous call's states; `None` at first.
+        """
+        ...
+
+
+def backward_induction(
+    regression: Regression, head: PessimisticHead, steps: Iterable[int], monitor: Monitor | None
+) -> Decision:
+    """Run `V̂_h = max_a Q̂_h` over `steps`, last step first, and return the final decision."""
+    values = None
+    for step in steps:
+        belief, residual, dimension, unit = regression.backup(step, values)
+        decision = head(belief)
+        values = decision.value
+        if monitor is not None:
+            chosen = decision.uncertainty.gather(-1, decision.action[..., None])
+            figures = {
+                "by_step/uncertainty": unit * float(chosen.mean()),
+                "by_step/bellman_residual": unit * residual,
+                "by_step/clipped_share": float(decision.clipped.float().mean()),
+                "by_step/effective_dimension": dimension,
+            }
+            monitor.record(figures, step)
+    return decision

@@ -1,0 +1,183 @@
+"""Algorithm 1 of the paper, with exact kernel mean embeddings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from gpytorch.kernels import Kernel
+from torch import Tensor
+
+from safari_torch.data.trajectories import Trajectories
+from safari_torch.embeddings.exact import MeanEmbedding
+from safari_torch.embeddings.kernels import pairwise, resolve_kernel
+from safari_torch.embeddings.scaling import Scaling, sample_states
+from safari_torch.errors import SettingError, require
+from safari_torch.learners.exact_policy import ExactPolicy, ExactStep
+from safari_torch.learners.head import PessimisticHead
+from safari_torch.learners.loop import Backup, backward_induction
+from safari_torch.learners.monitor import Monitor
+from safari_torch.learners.settings import check_pessimism, resolve_device, resolve_horizon
+from safari_torch.posteriors.gram import GramPosterior
+from safari_torch.seeding import stream
+
+LENGTHSCALE_SAMPLE = 1024
+# The policy keeps a Cholesky factor for each step and action: 8 GB at this limit.
+MAX_FACTOR_ENTRIES = 10**9
+MAX_EPISODES = 15_000
+
+
+@dataclass(frozen=True)
+class PaperSafari:
+    """Algorithm 1: one kernel ridge regression a step, on one agent of each episode.
+
+    The first present agent is the representative and the reward is the team's. The kernel is
+    `K((s, d, a), (t, e, b)) = k(s, t) · <μ(d), μ(e)> · [a = b]`, where `d` and `e` are the other
+    agents, and `Q̂_h = clip(Q̃_h - Γ_h, 0, H - h)` in rewards mapped onto [0, 1].
+
+    Args:
+        kernel: A name that `make_kernel` knows, or any GPyTorch kernel, which is copied.
+        lengthscale: For a named kernel, by default the median distance between states.
+        beta: The weight of Γ.
+        ridge: The paper's λ.
+        horizon: H, by default the longest episode.
+        standardize: Scale each state column to variance 1, and centre each step's targets.
+        reward_range: The rewards that map to 0 and 1, by default the log's extremes.
+    """
+
+    kernel: str | Kernel = "rbf"
+    lengthscale: float | None = None
+    beta: float = 1.0
+    ridge: float = 1.0
+    horizon: int | None = None
+    standardize: bool = True
+    reward_range: Sequence[float] | None = None
+    seed: int = 0
+    device: str | torch.device = "auto"
+
+    def __post_init__(self) -> None:
+        check_pessimism(self.beta, self.ridge, self.reward_range)
+
+    @torch.no_grad()
+    def fit(self, log: Trajectories, monitor: Monitor | None = None) -> ExactPolicy:
+        """Learn a policy from `log`. The policy holds the logged states."""
+        monitor = monitor or Monitor()
+        horizon = resolve_horizon(log, self.horizon)
+        if horizon is None:
+            raise SettingError("algo=paper needs episodes; use algo=safari on an ongoing log")
+        _check_size(log, horizon)
+        log = log.to(resolve_device(self.device))
+        scaling = Scaling.fit(log, self.standardize)
+        sample = sample_states(log, LENGTHSCALE_SAMPLE, stream(self.seed, "lengthscale"))
+        kernel = resolve_kernel(self.kernel, self.lengthscale, scaling(sample))
+        low, high = self.reward_range or _logged_range(log, horizon)
+        regression = _StepRegression(self, log, horizon, scaling, kernel, low, high - low)
+        head = PessimisticHead(beta=self.beta, prior_weight=0.0)
+        steps = monitor.track(range(horizon)[::-1], "value iteration")
+        backward_induction(regression, head, steps, monitor)
+        if kernel.has_lengthscale:
+            monitor.chose({"lengthscale": float(kernel.lengthscale.mean())})
+        return ExactPolicy(
+            n_features=log.n_features,
+            n_actions=log.n_actions,
+            horizon=horizon,
+            occupancy=log.head_count / log.n_agents,
+            scaling=scaling,
+            kernel=kernel,
+            head=head,
+            steps=regression.steps[::-1],
+            reward_low=float(low),
+            reward_span=float(high - low),
+        )
+
+
+@dataclass
+class _StepRegression:
+    """Each step's own regression. Values are kept for the episodes that reach the step."""
+
+    settings: PaperSafari
+    log: Trajectories
+    horizon: int
+    scaling: Scaling
+    kernel: Kernel
+    low: float
+    span: float
+
+    def __post_init__(self) -> None:
+        self.steps: list[ExactStep] = []
+
+    def backup(self, step: int, next_values: Tensor | None) -> Backup:
+        log, ridge = self.log, self.settings.ridge
+        episodes = log.present[:, step].any(-1).nonzero()[:, 0]
+        present, acted = log.present[episodes, step], log.acted[episodes, step]
+        leader = (present.byte() + acted.byte()).argmax(-1)
+        crowds = self.scaling(log.observations[episodes, step]).where(present[..., None], 0)
+        own = crowds[torch.arange(len(episodes), device=log.device), leader]
+        crowds, others = _without(crowds, present, leader)
+        gram = pairwise(self.kernel, own, own) * MeanEmbedding(self.kernel)(crowds, None, others)
+
+        targets, known = (array[episodes] for array in self._targets(step, next_values))
+        actions = log.actions[episodes, step, leader].where(known, -1)
+        groups = [(actions == action).nonzero()[:, 0] for action in range(log.n_actions)]
+        rows = torch.cat(groups)
+        centre = float(targets[rows].mean()) if self.settings.standardize and len(rows) else 0.0
+        posteriors = [
+            GramPosterior.fit(gram[group[:, None], group], targets[group] - centre, ridge)
+            for group in groups
+        ]
+        fitted = ExactStep(
+            own=own[rows],
+            crowds=crowds[rows],
+            others=others[rows],
+            posteriors=posteriors,
+            centre=centre,
+            steps_left=self.horizon - step,
+        )
+        self.steps.append(fitted)
+        belief = fitted.belief(gram[:, rows], gram.diagonal(), log.legal[episodes, step, leader])
+        errors = belief.mean[rows, actions[rows]] - targets[rows]
+        residual = float(errors.norm()) / max(1, len(rows)) ** 0.5
+        dimension = sum(posterior.effective_dimension() for posterior in posteriors)
+        return Backup(belief, residual, dimension, self.span)
+
+    def _targets(self, step: int, next_values: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Each episode's mapped reward plus next value, and whether that is known."""
+        log = self.log
+        rewards = (log.team_rewards[:, step] - self.low) / self.span
+        if next_values is None:
+            return rewards, log.active[:, step]
+        # After a true end each step pays 0 in the user's units, so the shift is no bonus for
+        # staying alive.
+        future = torch.full_like(rewards, -self.low / self.span * (self.horizon - step - 1))
+        continues = log.present[:, step + 1].any(-1)
+        future[continues] = next_values
+        return rewards + future, log.active[:, step] & (continues | log.terminated[:, step])
+
+
+def _without(crowds: Tensor, present: Tensor, leader: Tensor) -> tuple[Tensor, Tensor]:
+    """Drop each population's leader; one who is alone stays, as its own crowd."""
+    if crowds.shape[1] == 1:
+        return crowds, present
+    slots = torch.arange(crowds.shape[1] - 1, device=crowds.device)
+    slots = slots + (slots >= leader[:, None])
+    slots[:, 0] = torch.where(present.sum(-1) == 1, leader, slots[:, 0])
+    return crowds.take_along_dim(slots[..., None], 1), present.gather(1, slots)
+
+
+def _logged_range(log: Trajectories, horizon: int) -> tuple[float, float]:
+    rewards = log.team_rewards[:, :horizon][log.active[:, :horizon]]
+    low, high = float(rewards.min()), float(rewards.max())
+    if log.terminated[:, : horizon - 1].any():
+        low, high = min(low, 0.0), max(high, 0.0)
+    return low, high if high > low else low + 1
+
+
+def _check_size(log: Trajectories, horizon: int) -> None:
+    shares = log.actions[log.acted].bincount().double() / log.acted.sum()
+    most = min(MAX_EPISODES, int((MAX_FACTOR_ENTRIES / horizon / shares.square().sum()) ** 0.5))
+    require(
+        len(log) <= most,
+        f"algo=paper takes at most {most} episodes of this kind, not {len(log)}, as its memory "
+        "grows with their square: use fewer, or algo=safari",
+    )
+    empty = (~log.active[:, :horizon].any(0)).nonzero().flatten().tolist()
+    require(not empty, f"algo=paper regresses each step alone, but no one acts at steps {empty}")

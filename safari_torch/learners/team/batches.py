@@ -1,0 +1,94 @@
+"""Batches of whole teams, for models that are supervised by the team's reward."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from safari_torch.learners.team.experience import GONE, Experience, Moves
+from safari_torch.learners.team.surroundings import Surroundings, thin
+
+FEWEST_TEAMS = 4
+CHECKED_AGENTS = 40_000
+# Step h is drawn in proportion to 1 / (h + EARLY_STEPS). Early choices shape the whole episode,
+# and later ones can often be predicted by copying what the agent was already doing. This biases
+# no conditional mean.
+EARLY_STEPS = 3
+
+
+class TeamBatch(NamedTuple):
+    teams: Tensor
+    moves: Moves
+    places: Tensor  # For each move, its team's place in `teams`.
+    shares: Tensor  # For each move, its count over the head count.
+
+    def sums(self, values: Tensor) -> Tensor:
+        """`[moves, k] -> [teams, k]`: the team's mean of a per-agent term."""
+        totals = values.new_zeros(len(self.teams), values.shape[1])
+        return totals.index_add(0, self.places, values * self.shares[:, None])
+
+    def mean(self, values: Tensor) -> Tensor:
+        """`[moves] -> []`: the mean over all agents."""
+        return values @ self.shares / self.shares.sum()
+
+
+class TeamBatches:
+    """Draws teams that hold about `agents` moves, from those that are not held out."""
+
+    def __init__(self, experience: Experience, agents: int, generator: torch.Generator) -> None:
+        self.experience, self.generator = experience, generator
+        teams = experience.teams
+        self.follows = teams.active & (teams.previous != GONE) & teams.active[teams.previous]
+        self.heads = experience.team_sums(torch.ones_like(experience.moves.count))
+        self.fitted = (teams.active & ~teams.held_out).nonzero()[:, 0]
+        held_out = (teams.active & teams.held_out).nonzero()[:, 0]
+        self.held_out = held_out if len(held_out) else self.fitted
+        per_team = len(experience.moves) / int(teams.active.sum())
+        self.size = max(FEWEST_TEAMS, round(agents / per_team))
+        most = max(8 * self.size, round(CHECKED_AGENTS / per_team))
+        self.checked = thin(self.held_out, most, generator)
+        self.priorities = 1 / (EARLY_STEPS + teams.step.float())
+        self.cumulative = self.priorities[self.fitted].double().cumsum(0)
+
+    def draw(self) -> TeamBatch:
+        return self._draw(self.fitted, self.cumulative, self.size)
+
+    def draw_checked(self) -> TeamBatch:
+        """Held-out teams, weighted by step as `draw` weights them."""
+        cumulative = self.priorities[self.held_out].double().cumsum(0)
+        return self._draw(self.held_out, cumulative, len(self.checked))
+
+    def _draw(self, teams: Tensor, cumulative: Tensor, count: int) -> TeamBatch:
+        # One draw from each of `count` equal strata.
+        places = cumulative.new_empty(count).uniform_(generator=self.generator)
+        places += torch.arange(count, device=places.device)
+        return self.of(teams[torch.searchsorted(cumulative, places / count * cumulative[-1])])
+
+    def of(self, teams: Tensor) -> TeamBatch:
+        rows, places = self.experience.moves_of(teams)
+        moves = self.experience.moves[rows]
+        return TeamBatch(teams, moves, places, moves.count / self.experience.head_count)
+
+    def actions(self, actions: Tensor) -> Tensor:
+        """Actions as network inputs."""
+        return 2.0 * one_hot(actions, self.experience.n_actions).float()
+
+    def gain(self, surroundings: Surroundings) -> float:
+        """How much larger one agent's term is than the spread of the team's mean.
+
+        Unrelated agents average out, giving √n; agents that move together give about 1.
+        """
+        batch = self.of(self.checked)
+        terms = torch.cat(
+            [surroundings.own[batch.moves.source], self.actions(batch.moves.action)], 1
+        )
+        terms = terms - terms.mean(0)
+        ratio = terms.square().mean() / batch.sums(terms).var(0, correction=0).mean()
+        return float(ratio.nan_to_num(1).clamp(1, max(1, self.experience.head_count)).sqrt())
+
+    def level_and_spread(self, targets: Tensor, weights: Tensor) -> tuple[float, float]:
+        """The constant per-agent term that best fits team `targets`, and the spread it leaves."""
+        level = (weights * targets * self.heads).sum() / (weights * self.heads.square()).sum()
+        spread = (weights * (targets - level * self.heads).square()).sum() / weights.sum()
+        return float(level.nan_to_num(0)), max(float(spread.nan_to_num(0).sqrt()), 1e-4)

@@ -1,0 +1,293 @@
+"""Ridge regressions in layers, each fitted to what the one before leaves.
+
+1. All moves, whatever the action: the value of a state.
+2. Each action's moves: what an action does for the agent that takes it.
+3. Each step's moves: how that changes with the step.
+4. Teams, on their mean embedding: what an action does to the other agents.
+
+Layers 3 and 4 see far fewer rows than layer 2. Held-out data sets each layer's ridge, and an
+infinite ridge turns a layer off.
+"""
+
+import copy
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag, pad
+
+from safari_torch.learners.team.experience import Experience
+from safari_torch.posteriors.features import FeaturePosterior, held_out_gains
+
+ROWS_PER_BLOCK = 1 << 13
+# Layers 3 and 4 use only the leading features, within these sizes.
+TEAM_COLUMNS, STEP_FEATURES, STEP_GRAM_ENTRIES = 640, 48, 1 << 22
+POOLED_RIDGE = 1e-2
+# Float32 features cannot support a ridge below this, for each row of data.
+RIDGE_PER_ROW = 1e-7
+# Greedy agents all move at once, far from the logged teams, so layer 4 magnifies any roughness
+# in the values, and value iteration feeds that back. This ridge keeps the loop stable.
+VALUE_RIDGE_PER_TEAM = 1e-4
+# Where something hidden drives the reward, faint differences between teams predict it without
+# causing it, and only marked ones are trusted.
+CONFOUNDED_RIDGE_PER_TEAM = 1e-2
+# An optional layer must remove this share of the held-out error, and move the fit by this share
+# of the targets' spread.
+WORTH_A_LAYER, NEGLIGIBLE = 0.005, 0.005
+# Even an exact fit leaves Γ this share of the targets' spread, for what the log does not show.
+NOISE_FLOOR = 0.05
+
+
+class Layer:
+    """One regression and its ridge. Statistics come in pairs: fitted rows, then held-out rows."""
+
+    def __init__(self, grams: Tensor, smallest: float, largest: float, optional: bool) -> None:
+        self.fitted, self.held_gram = FeaturePosterior(grams[0]), grams[1]
+        self.whole = FeaturePosterior(grams.sum(0))
+        count = max(2, round(2 * math.log10(largest / smallest)) + 1)
+        self.ridges = grams.new_tensor(10.0) ** torch.linspace(
+            math.log10(largest), math.log10(smallest), count
+        ).to(grams)
+        self.optional, self.gains, self.hurdle = optional, torch.zeros_like(self.ridges), 0.0
+        self.merits, self.merit_hurdle = torch.zeros_like(self.ridges), 0.0
+        self.ridge = math.inf if optional else max(1.0, smallest)
+
+    def untuned(self, smallest: float = 0.0) -> "Layer":
+        twin = copy.copy(self)
+        twin.ridges = self.ridges.clamp_min(smallest)
+        twin.gains, twin.hurdle = torch.zeros_like(self.gains), 0.0
+        return twin
+
+    def tune(self, moments: Tensor, hurdle: float) -> None:
+        """Choose the ridge by its held-out gain over all calls so far, against their hurdles."""
+        self.gains += held_out_gains(
+            self.fitted, moments[0], self.held_gram, moments[1], self.ridges
+        )
+        self.hurdle += hurdle
+        if self.optional and self.gains.max() <= self.hurdle:
+            self.ridge = math.inf
+        elif self.gains.any():
+            self.ridge = float(self.ridges[self.gains.argmax()])
+
+    def refine(self, moments: Tensor, variance: float, hurdle: float) -> None:
+        """Choose the ridge by Mallows' Cp, which stands for holding out every row in turn.
+
+        It is far less noisy than one held-out set, but needs independent errors.
+        """
+        whole, moment = self.whole, moments.sum(0)
+        explained = held_out_gains(whole, moment, whole.gram, moment, self.ridges)
+        freedom = (whole.eigenvalues / (whole.eigenvalues + self.ridges[:, None])).sum(1)
+        self.merits = self.merits + explained - 2 * variance * freedom
+        self.merit_hurdle += hurdle
+        if self.ridge < math.inf or self.merits.max() > self.merit_hurdle:
+            self.ridge = float(self.ridges[self.merits.argmax()])
+
+    def disagreement(self, moments: Tensor) -> float:
+        """The noise variance that would explain how far the held-out rows pull from the fit.
+
+        With `u` the held-out rows' moment about the fitted weights, independent noise of
+        variance 1 gives `u` the covariance `H + H(G + λI)⁻¹H`, for Gram matrices G and H.
+        """
+        held, covariance = self.held_gram, self.whole.covariance(self.ridge)
+        pull = moments[1] - _apply(held, self.fitted.weights(moments[0], self.ridge))
+        expected = held + held @ self.fitted.covariance(self.ridge) @ held
+        return float(
+            (pull * _apply(covariance, pull)).sum() / ((covariance * expected).sum() + 1e-12)
+        )
+
+    def weights(self, moments: Tensor) -> Tensor:
+        return self.whole.weights(moments.sum(0), self.ridge)
+
+
+class Fit(NamedTuple):
+    weights: Tensor  # [actions, D], for every step
+    by_step: Tensor  # [steps, actions, D], to add at each step
+    noise: float  # The root mean square residual of one agent
+    team_noise: float
+    dispersion: float  # While tuning: held-out errors over what the posterior expects; else 1.
+
+
+class Ladder:
+    """The regressions over the `included` moves, for state features `[states, D]`.
+
+    While `tuning`, each fit also updates the ridges. `ridge` fixes that of layer 2.
+    """
+
+    def __init__(
+        self,
+        experience: Experience,
+        features: Tensor,
+        included: Tensor,
+        ridge: float | None,
+        confounded: bool = False,
+    ) -> None:
+        self.experience, self.features, self.given_ridge = experience, features, ridge
+        self.confounded = confounded
+        moves, teams = experience.moves, experience.teams
+        self.counts = moves.count * included
+        steps, actions, width = experience.n_steps, experience.n_actions, features.shape[1]
+        groups = (moves.held_out * steps + teams.step[moves.team]) * actions + moves.action
+        self.by_group = _Bags(groups, 2 * steps * actions, moves.source)
+        self.step_width = min(
+            width, STEP_FEATURES, max(1, STEP_GRAM_ENTRIES // (steps * actions * width))
+        )
+        self.grams, self.step_rows = self._grams()
+        self.total = float(self.counts.sum())
+        self.held_share = float(self.counts[moves.held_out].sum()) / max(self.total, 1)
+        smallest = max(POOLED_RIDGE, RIDGE_PER_ROW * self.total)
+        self.pooled, self.pooled_ridge = FeaturePosterior(self.grams.sum((0, 1))), smallest
+        self.actions = Layer(self.grams, smallest, 1e4 * smallest, optional=False)
+        self.actions.ridge = ridge or self.actions.ridge
+        self.steps = Layer(self.step_rows[..., : self.step_width], 1e-2, 1e3, optional=True)
+
+        by_team = _Bags(moves.team * actions + moves.action, len(teams) * actions, moves.source)
+        self.team_width = min(width, max(2, TEAM_COLUMNS // actions))
+        shares = self.counts / experience.head_count
+        design = by_team.sums(features, shares).view(len(teams), actions, width)
+        self.has_moves = experience.team_sums(included.float()) > 0
+        self.design, self.team_design = design.flatten(1), design[..., : self.team_width].flatten(1)
+        self.sides = torch.stack([~teams.held_out, teams.held_out]) & self.has_moves
+        team_grams = torch.stack([_gram(self.team_design, side.float()) for side in self.sides])
+        rows = max(100, len(teams))
+        smallest = CONFOUNDED_RIDGE_PER_TEAM if confounded else RIDGE_PER_ROW
+        self.team = Layer(team_grams, smallest * rows, 0.1 * rows, optional=True)
+        self.tuning, self.independent_teams = True, False
+
+    @property
+    def layers(self) -> tuple[Layer, Layer, Layer]:
+        return self.actions, self.steps, self.team
+
+    def for_values(self) -> "Ladder":
+        """An untuned ladder over the moves whose next state is known."""
+        known = self.experience.moves.known
+        twin = copy.copy(self)
+        if not known.all():
+            twin = Ladder(self.experience, self.features, known, self.given_ridge, self.confounded)
+        twin.actions, twin.steps = twin.actions.untuned(), twin.steps.untuned()
+        twin.team = twin.team.untuned(VALUE_RIDGE_PER_TEAM * int(twin.has_moves.sum()))
+        twin.tuning, twin.independent_teams = True, not self.confounded
+        return twin
+
+    def fit(self, targets: Tensor, team_extra: Tensor) -> Fit:
+        """Regress `targets` `[moves]`. A team's target is its agents' mean plus `team_extra`."""
+        experience, narrow = self.experience, self.step_width
+        centre = float(targets @ self.counts) / max(self.total, 1)
+        centred = targets - centre
+        weighted = centred * self.counts
+        spread = float(weighted @ centred) / max(self.total, 1)
+        moments = self.by_group.sums(self.features, weighted).double()
+        moments = moments.view(2, experience.n_steps, experience.n_actions, -1)
+        totals = moments.sum(1)
+
+        weights = self.pooled.weights(totals.sum((0, 1)), self.pooled_ridge).expand_as(totals[0])
+        left = totals - _apply(self.grams, weights)
+        if self.tuning and self.given_ridge is None:
+            self.actions.tune(left, 0.0)
+        disagreement = self.actions.disagreement(left) if self.tuning else 0.0
+        weights = weights + self.actions.weights(left)
+        explained = (weights * (2 * totals - _apply(self.grams, weights))).sum()
+        error = max(0.0, float(weighted @ centred - explained))
+
+        team_left = torch.zeros_like(team_extra).index_add_(0, experience.moves.team, weighted)
+        team_left = team_left / experience.head_count - self.design @ weights.flatten().float()
+        by_step = moments.new_zeros(*moments.shape[1:3], narrow)
+        if experience.n_steps > 1 and (self.tuning or self.steps.ridge < math.inf):
+            left = moments[..., :narrow] - _apply(self.step_rows, weights)
+            if self.tuning:
+                hurdle = WORTH_A_LAYER * error + NEGLIGIBLE**2 * spread * self.total
+                self.steps.tune(left, hurdle * self.held_share)
+            by_step = self.steps.weights(left)
+        if self.steps.ridge < math.inf:
+            design = self.design.view(-1, *weights.shape)[..., :narrow]
+            team_left -= (design * by_step.float()[experience.teams.step]).sum((1, 2))
+
+        team_left = (team_left + team_extra) * self.sides
+        team_error = float(team_left.square().sum())
+        floor = NEGLIGIBLE**2 * spread / experience.head_count
+        if self.tuning or self.team.ridge < math.inf:
+            left = (team_left @ self.team_design).double()
+            if self.tuning:
+                held_error = float(team_left[1].square().sum())
+                self.team.tune(left, WORTH_A_LAYER * held_error + floor * int(self.sides[1].sum()))
+            if self.tuning and self.independent_teams:
+                rows = int(self.has_moves.sum())
+                hurdle = WORTH_A_LAYER * team_error + floor * rows
+                self.team.refine(left, team_error / rows, hurdle)
+            correction = self.team.weights(left)
+            gained = correction @ (2 * left.sum(0) - self.team.whole.gram @ correction)
+            team_error = max(0.0, team_error - float(gained))
+            weights[:, : self.team_width] += correction.view(experience.n_actions, -1)
+        weights[:, 0] += centre
+        variance = error / max(self.total, 1) + NOISE_FLOOR**2 * spread + 1e-12
+        return Fit(
+            weights,
+            pad(by_step, (0, weights.shape[1] - narrow)),
+            math.sqrt(variance),
+            math.sqrt(team_error / max(1, int(self.has_moves.sum()))),
+            max(1.0, disagreement / variance),
+        )
+
+    def state_weights(self, team_targets: Tensor) -> Tensor:
+        """`[D]`: regress one target a team on its mean features, whatever the actions."""
+        design = self.design.view(len(team_targets), self.experience.n_actions, -1).sum(1)
+        posterior = FeaturePosterior(_gram(design, self.has_moves.float()))
+        return posterior.weights((team_targets @ design).double(), POOLED_RIDGE)
+
+    def covariance(self, noise: float, team_noise: float) -> Tensor:
+        """`[actions, D, D]`: each action's posterior covariance, for these noise levels.
+
+        A team's Γ is at most the mean of its agents', so an agent needs only its action's block.
+        """
+        covariance = noise**2 * self.actions.whole.covariance(self.actions.ridge)
+        actions, width = self.experience.n_actions, self.team_width
+        team = self.team.whole.covariance(self.team.ridge).view(actions, width, actions, width)
+        covariance[:, :width, :width] += team_noise**2 * team.diagonal(0, 0, 2).permute(2, 0, 1)
+        return covariance
+
+    def effective_dimension(self) -> float:
+        return sum(layer.whole.effective_dimension(layer.ridge) for layer in self.layers)
+
+    def _grams(self) -> tuple[Tensor, Tensor]:
+        """`[2, actions, D, D]`, and by step their leading rows `[2, steps, actions, ·, D]`."""
+        experience, width = self.experience, self.features.shape[1]
+        grams = self.features.new_zeros(2, experience.n_actions, width, width, dtype=torch.float64)
+        rows = grams.new_zeros(2, experience.n_steps, experience.n_actions, self.step_width, width)
+        for group, moves in enumerate(self.by_group.members()):
+            side, step, action = np.unravel_index(group, rows.shape[:3])
+            for block in moves.split(ROWS_PER_BLOCK):
+                gram = _gram(self.features[experience.moves.source[block]], self.counts[block])
+                grams[side, action] += gram
+                rows[side, step, action] += gram[: self.step_width]
+        return grams, rows
+
+
+class _Bags:
+    """Weighted sums of the moves' state features within groups, in one pass."""
+
+    def __init__(self, groups: Tensor, count: int, sources: Tensor) -> None:
+        self.order, self.sizes = groups.argsort(stable=True), groups.bincount(minlength=count)
+        self.sources, self.starts = sources[self.order], self.sizes.cumsum(0) - self.sizes
+
+    def sums(self, features: Tensor, weights: Tensor) -> Tensor:
+        return embedding_bag(
+            self.sources, features, self.starts, mode="sum", per_sample_weights=weights[self.order]
+        )
+
+    def members(self) -> tuple[Tensor, ...]:
+        return self.order.split(self.sizes.tolist())
+
+
+def _gram(rows: Tensor, weights: Tensor) -> Tensor:
+    """`Σ weight · row rowᵀ`, summed in float64 over float32 blocks."""
+    gram = rows.new_zeros(rows.shape[1], rows.shape[1], dtype=torch.float64)
+    for block, weight in zip(
+        rows.split(ROWS_PER_BLOCK), weights.split(ROWS_PER_BLOCK), strict=True
+    ):
+        gram += block.T @ (block * weight[:, None])
+    return gram
+
+
+def _apply(matrices: Tensor, vectors: Tensor) -> Tensor:
+    return (matrices @ vectors[..., None])[..., 0]

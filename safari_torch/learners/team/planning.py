@@ -1,0 +1,197 @@
+"""Value iteration over the log, in closed form on fixed features."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from safari_torch.learners.head import Belief, PessimisticHead
+from safari_torch.learners.loop import Backup, backward_induction
+from safari_torch.learners.monitor import Monitor
+from safari_torch.learners.team.credit import Credit
+from safari_torch.learners.team.experience import GONE, Experience
+from safari_torch.learners.team.ladder import Fit, Ladder
+from safari_torch.learners.team.policy import Described, widths
+from safari_torch.learners.team.surroundings import by_blocks
+
+ONGOING_BACKUPS = 300
+
+
+class Plan(NamedTuple):
+    """A solved policy, by step: `Q̃ = weights·φ` and `Γ = β · noise · width`."""
+
+    weights: Tensor  # [steps, actions, D]
+    noise: Tensor  # [steps]
+    carried: Tensor  # [steps], the weight that a gain at this step has in the objective
+    remaining: Tensor  # [steps], the discounted number of steps left
+    dispersion: float
+    # In units of `noise`: an agent's and a team's residual in the reward, then in the next value.
+    noise_shares: list[float]
+
+
+class Planner:
+    """What all the settings tried on one log share: the regressions, and Γ's shape.
+
+    The first `solve` also chooses the ridges, and `settle` then fixes them.
+
+    Args:
+        reward_range: The team's reward lies within it, in `experience`'s units.
+    """
+
+    def __init__(
+        self,
+        experience: Experience,
+        states: Described,
+        credit: Credit,
+        ridge: float | None,
+        reward_range: tuple[float, float] | None,
+    ) -> None:
+        self.experience, self.states, self.credit = experience, states, credit
+        self.reward_range = reward_range
+        moves, teams = experience.moves, experience.teams
+        everyone, confounded = torch.ones_like(moves.known), credit.persistence > 0
+        self.now = Ladder(experience, states.features, everyone, ridge, confounded)
+        self.gains = self.now.fit(credit.gains, credit.unexplained)
+        self.now.tuning = False
+        self.refunds = self.now.fit(credit.refunds, torch.zeros_like(credit.unexplained))
+        self.later = self.now.for_values() if moves.known.any() else None
+        self.earlier_rewards = teams.reward[teams.previous] * (teams.previous != GONE)
+        self.reward_noise = math.hypot(self.gains.noise, credit.noise)
+        self.reward_size = float(credit.gains.square().mean().sqrt()) + self.reward_noise
+        self._set_widths([1.0, self.gains.team_noise / self.reward_noise, 0.0, 0.0])
+
+    def settle(self, pilot: Plan, beta: float) -> None:
+        """Fix the ridges, and shape Γ so that at `beta` its team part is one standard deviation.
+
+        The agents' Γs already overstate the team's, and shared noise, which raises `beta`, is
+        what the team part measures; more would count both twice.
+        """
+        if self.later is not None:
+            self.later.tuning = False
+        now, now_team, later, later_team = pilot.noise_shares
+        self._set_widths([now, now_team / beta, later, later_team / beta])
+
+    def solve(
+        self,
+        discount: float,
+        head: PessimisticHead,
+        noise: Tensor | None = None,
+        monitor: Monitor | None = None,
+    ) -> Plan:
+        """Run the backward loop. An ongoing log gets one plan, averaged over the later backups.
+
+        `noise` `[steps]` is Γ's scale; by default each regression's own residual.
+        """
+        horizon, regression = self.experience.horizon, _TeamRegression(self, discount, noise)
+        steps = range(horizon or min(ONGOING_BACKUPS, math.ceil(5 / max(1 - discount, 1e-9))))[::-1]
+        tracked = steps if monitor is None else monitor.track(steps, "value iteration")
+        backward_induction(regression, head, tracked, monitor)
+        weights = torch.stack(regression.weights[::-1])
+        scales = weights.new_tensor(regression.scales[::-1])
+        dispersion, *shares = scales[:, 3:].mean(0).tolist()
+        if horizon is None:
+            # Averaging also settles the cycles that a periodic task sets off.
+            later = slice((len(steps) + 1) // 2)
+            weights, scales = weights[later].mean(0, True), scales[later].mean(0, True)
+        used, carried, remaining = scales[:, :3].T.contiguous()
+        return Plan(weights, used, carried, remaining, dispersion, shares)
+
+    def in_reward_units(self, plan: Plan) -> Tensor:
+        """The plan's weights for the value itself, in the log's units.
+
+        The loop's values leave out what the previous reward carries forward. It is the same for
+        every action, and a policy cannot see it, so it is estimated from the states.
+        """
+        experience, weights = self.experience, plan.weights.clone()
+        if self.credit.persistence:
+            teams = experience.teams
+            # A first step's previous reward is not logged; its own reward stands in.
+            before = self.earlier_rewards.where(teams.previous != GONE, teams.reward)
+            level = self.now.state_weights(before)
+            weights += self.credit.persistence * plan.carried[:, None, None] * level
+        weights *= experience.reward_unit
+        if experience.horizon is not None:
+            weights[..., 0] += experience.reward_centre * plan.remaining[:, None]
+        return weights
+
+    def _set_widths(self, noise_shares: list[float]) -> None:
+        covariance = self.now.covariance(*noise_shares[:2])
+        if self.later is not None:
+            covariance += self.later.covariance(*noise_shares[2:])
+        values, vectors = torch.linalg.eigh(covariance)
+        self.roots = (vectors * values.clamp_min(0).sqrt()[:, None]).float()
+        features, novelty, _ = self.states
+        rows = torch.arange(len(features), device=features.device)
+        self.widths = by_blocks(lambda at: widths(features[at], novelty[at], self.roots), rows)
+
+
+class _TeamRegression:
+    """Regresses `w·gain - γ·w'·refund + γ·V'`, where `w = 1 + γ·c·w'` and the last `w` is 1.
+
+    With those weights the sum over steps is still the sum of the team's rewards.
+    """
+
+    def __init__(self, planner: Planner, discount: float, noise: Tensor | None) -> None:
+        self.planner, self.discount, self.noise = planner, discount, noise
+        self.weights: list[Tensor] = []
+        self.scales: list[tuple[float, ...]] = []
+        self.carried = self.remaining = 0.0
+
+    def backup(self, step: int, next_values: Tensor | None) -> Backup:
+        planner, experience, discount = self.planner, self.planner.experience, self.discount
+        at = step if experience.horizon else 0
+
+        def weights_of(fit: Fit) -> Tensor:
+            return fit.weights + fit.by_step[at]
+
+        weights = -discount * self.carried * weights_of(planner.refunds)
+        self.carried = 1 + discount * planner.credit.persistence * self.carried
+        self.remaining = 1 + discount * self.remaining
+        weights += self.carried * weights_of(planner.gains)
+        sources = [
+            self.carried * planner.reward_noise,
+            self.carried * planner.gains.team_noise,
+            0,
+            0,
+        ]
+        dispersion = planner.gains.dispersion
+        if next_values is not None and planner.later is not None:
+            future = planner.later.fit(*self._future(next_values))
+            weights += discount * weights_of(future)
+            sources[2:] = discount * future.noise, discount * future.team_noise
+            dispersion = future.dispersion if sources[2] > sources[0] else dispersion
+        residual = math.hypot(sources[0], sources[2])
+        # Γ adds to the next targets' spread, so without a limit the two could feed each other.
+        noise = min(residual, self.carried * self.remaining * planner.reward_size)
+        noise = noise if self.noise is None else float(self.noise[at])
+        shares = (source / residual for source in sources)
+        self.weights.append(weights)
+        self.scales.append((noise, self.carried, self.remaining, dispersion, *shares))
+        belief = Belief(
+            planner.states.features @ weights.float().T,
+            noise * planner.widths,
+            experience.states.legal,
+            noise * planner.states.log_prior,
+        )
+        if planner.reward_range is not None and experience.horizon is not None:
+            carried = planner.credit.persistence * self.carried * planner.earlier_rewards
+            low, high = (self.remaining * end - carried for end in planner.reward_range)
+            heads = experience.states.count / experience.head_count
+            belief = belief._replace(bounds=(low, high), shares=heads, teams=experience.states.team)
+        dimension = (planner.later or planner.now).effective_dimension()
+        return Backup(belief, residual, dimension, experience.reward_unit)
+
+    def _future(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Each move's next value, and what joining agents add to each team's."""
+        experience = self.planner.experience
+        states, teams = experience.states, experience.teams
+        if experience.horizon is None and not experience.agents_end:
+            # Only differences matter in the long run, and the level would grow without bound.
+            values = values - values.mean()
+        joining = torch.zeros_like(teams.reward)
+        if states.arrivals.any():
+            before = teams.previous[states.team]
+            joining.index_add_(0, before.clamp_min(0), values * states.arrivals * (before != GONE))
+        padded = torch.cat([values, values.new_zeros(1)])
+        return padded[experience.moves.target], joining / experience.head_count

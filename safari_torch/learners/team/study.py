@@ -1,0 +1,84 @@
+"""The first look at a log, which the default learner and the baselines share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from gpytorch.kernels import Kernel
+
+from safari_torch.data.trajectories import Trajectories
+from safari_torch.embeddings.finite import FiniteMeanEmbedding
+from safari_torch.embeddings.kernels import resolve_kernel, with_lengthscale
+from safari_torch.embeddings.scaling import Scaling, sample_states
+from safari_torch.learners.monitor import Monitor
+from safari_torch.learners.settings import resolve_device, resolve_horizon
+from safari_torch.learners.team.experience import Experience
+from safari_torch.learners.team.surroundings import Surroundings
+from safari_torch.learners.team.survey import Findings, survey
+from safari_torch.seeding import stream
+
+SAMPLE = 1024
+# The lengthscale is halved while the landmarks still miss at most this much of the variance.
+LARGEST_MISS, MOST_HALVINGS = 0.05, 4
+
+
+@dataclass(frozen=True)
+class Study:
+    scaling: Scaling
+    occupancy: float
+    kernel: Kernel
+    experience: Experience
+    findings: Findings
+    generator: torch.Generator  # On the device, for whatever training follows.
+
+    def policy_fields(self) -> dict[str, Any]:
+        """What every policy that is built on this study holds."""
+        return {
+            "n_features": len(self.scaling.centre),
+            "n_actions": self.experience.n_actions,
+            "horizon": self.experience.horizon,
+            "occupancy": self.occupancy,
+            "scaling": self.scaling,
+            "encoder": self.findings.surroundings.encoder,
+        }
+
+
+def study_log(
+    log: Trajectories,
+    monitor: Monitor,
+    *,
+    horizon: int | None,
+    effort: float,
+    seed: int,
+    device: str | torch.device,
+    kernel: str | Kernel = "rbf",
+    lengthscale: float | None = None,
+    landmarks: int = 32,
+    standardize: bool = True,
+    mean_field: bool = True,
+) -> Study:
+    """Scale the log, lay it out, and find out what matters in it."""
+    horizon = resolve_horizon(log, horizon)
+    log = log.to(resolve_device(device))
+    scaling = Scaling.fit(log, standardize)
+    sample = scaling(sample_states(log, SAMPLE, stream(seed, "sample")))
+    resolved = resolve_kernel(kernel, lengthscale, sample)
+    if isinstance(kernel, str) and lengthscale is None and resolved.is_stationary:
+        resolved = _sharpened(resolved, sample, landmarks)
+    experience = Experience.from_log(log, horizon, scaling, stream(seed, "held out"))
+    surroundings = Surroundings.fit(experience, resolved, sample)
+    generator = stream(seed, "training", log.device)
+    findings = survey(experience, surroundings, mean_field, effort, generator, monitor)
+    return Study(scaling, log.head_count / log.n_agents, resolved, experience, findings, generator)
+
+
+def _sharpened(kernel: Kernel, sample: torch.Tensor, landmarks: int) -> Kernel:
+    """The finest lengthscale at which `landmarks` from half of the sample cover the other half."""
+    chosen, checked = sample.chunk(2)
+    for _ in range(MOST_HALVINGS):
+        finer = with_lengthscale(kernel, float(kernel.lengthscale) / 2)
+        missed = FiniteMeanEmbedding.fit(finer, chosen, landmarks // 2).residual(checked)
+        if missed.mean() > LARGEST_MISS:
+            break
+        kernel = finer
+    return kernel

@@ -1,0 +1,247 @@
+"""A first, small model of the log, which tells what the later ones should look at.
+
+One network predicts next states and rewards while parts of its input are hidden at random. A
+part is kept only if showing it lowers a held-out error. Inputs that do not matter would let a
+network recognise episodes, and would tie the policy to the logged population size.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from safari_torch.learners.monitor import Monitor
+from safari_torch.learners.team.batches import TeamBatch, TeamBatches
+from safari_torch.learners.team.experience import GONE, Experience
+from safari_torch.learners.team.surroundings import Surroundings
+from safari_torch.networks.layers import Inputs, Network
+from safari_torch.networks.training import Schedule, train
+
+UPDATES, FEWEST_UPDATES, AGENTS_PER_BATCH, WIDTHS = 400, 150, 768, [64, 64]
+CHANCE_SHOWN = 0.6
+# A part must explain this share of a target's variance, by this many standard errors.
+# Needless neighbours cost little but time, so they have the benefit of the doubt.
+EVIDENCE = {
+    "neighbours": (0.002, 1.5),
+    "crowd": (0.005, 4.0),
+    "step": (0.005, 4.0),
+    "place": (0.005, 3.0),
+}
+# The previous reward is used only where it explains this share of what the model leaves, and
+# where what the model leaves is this large against the reward's change in a step.
+SMALLEST_CARRY_OVER, SMALLEST_UNEXPLAINED = 0.3, 0.3
+# The reward is understood if this share of its variance is left, and a log is narrow if a clone
+# leaves this share of its actions' entropy.
+UNDERSTOOD, NARROW = 0.85, 0.75
+LARGEST_PERSISTENCE, FEWEST_PAIRS = 0.985, 40
+# Agents' own rewards are set aside only if the team's model cuts their error by this factor.
+TEAM_MODEL_ADVANTAGE = 0.8
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What matters in a log.
+
+    `persistence` is the c of `r[h] - c·r[h-1]`: how much of the reward that states and actions
+    leave unexplained carries over to the next step.
+    """
+
+    surroundings: Surroundings
+    reward_changes_with_step: bool
+    persistence: float
+    use_own_rewards: bool
+
+
+class _Shown(NamedTuple):
+    crowd: bool = True
+    neighbours: bool = True
+    step: bool = True
+    place: bool = True
+
+
+class _Errors(NamedTuple):
+    """Each tensor has one row for each team, in units of its target's spread."""
+
+    agents: Tensor  # Mean squared errors of each column's change, and of the own reward.
+    team: Tensor  # Residuals of the reward, of its change, and of the summed own rewards.
+
+
+def survey(
+    experience: Experience,
+    surroundings: Surroundings,
+    mean_field: bool,
+    effort: float,
+    generator: torch.Generator,
+    monitor: Monitor,
+) -> Findings:
+    """Try each notion of who is near, and report on the one that explains most."""
+    batches = TeamBatches(experience, AGENTS_PER_BATCH, generator)
+    candidates = surroundings.position_candidates(experience) if mean_field else []
+    surroundings = surroundings if mean_field else surroundings.without_crowd()
+    trials = [
+        _Survey(batches, seen).run(effort, monitor)
+        for seen in [surroundings.with_neighbours(c) for c in candidates] or [surroundings]
+    ]
+    return max(trials, key=lambda trial: trial[0])[1]
+
+
+class _Survey:
+    def __init__(self, batches: TeamBatches, surroundings: Surroundings) -> None:
+        self.batches, self.surroundings = batches, surroundings
+        self.experience = batches.experience
+        teams = self.experience.teams
+        self.targets = torch.stack([teams.reward, teams.reward - teams.reward[teams.previous]], 1)
+        self.weights = torch.stack([teams.active, batches.follows], 1).float()
+        scales = map(batches.level_and_spread, self.targets.T, self.weights.T)
+        self.levels, self.spreads = teams.reward.new_tensor(list(scales)).T
+        self.gain = batches.gain(surroundings)
+        has_places = surroundings.encoder.neighbourhood is not None
+        self.placeless = surroundings.without_places() if has_places else surroundings
+        self.pace = surroundings.pace(self.experience)
+
+    def run(self, effort: float, monitor: Monitor) -> tuple[float, Findings]:
+        batches, generator = self.batches, self.batches.generator
+        example = self.surroundings(batches.fitted[:0])
+        outputs = example.own.shape[1] + 3
+        extra = self.experience.n_actions + 3 + _nearest(example).shape[1]
+        example = example._replace(offsets=example.offsets[:, :0])
+        network = Network.new(example, WIDTHS, outputs, self.experience.n_steps, generator, extra)
+        updates = max(FEWEST_UPDATES, round(UPDATES * min(effort, 1)))
+        plan = (
+            torch.rand(updates, len(EVIDENCE), generator=generator, device=generator.device)
+            < CHANCE_SHOWN
+        )
+        coming = iter(plan.tolist())
+        some = batches.of(batches.checked[:: -(-len(batches.checked) // (2 * batches.size))])
+
+        def loss(model: Network, batch: TeamBatch, shown: _Shown) -> Tensor:
+            errors = self._errors(model, batch, shown)
+            return errors.agents.mean(0).sum() / 2 + errors.team[:, :2].square().mean()
+
+        self.network = train(
+            network,
+            lambda model, _: loss(model, batches.draw(), _Shown(*next(coming))),
+            lambda model: float(loss(model, some, _Shown())),
+            Schedule("survey", updates, rate=1e-2, weight_decay=0.05, at_least=updates // 2),
+            monitor,
+        )
+        return self._judge()
+
+    def _errors(self, network: Network, batch: TeamBatch, shown: _Shown) -> _Errors:
+        moves, own = batch.moves, self.surroundings.own
+        seen = (self.surroundings if shown.place else self.placeless)(moves.source)
+        near = _nearest(seen) * shown.neighbours
+        seen = seen._replace(crowd=seen.crowd * shown.crowd)
+        steps = self.experience.teams.step[moves.team] if shown.step else None
+        flags = own.new_tensor([shown.crowd, shown.neighbours, shown.place]).expand(len(moves), 3)
+        outputs = network(seen, steps, self.batches.actions(moves.action), near, flags)
+        change, own_reward, team_terms = outputs.split([own.shape[1], 1, 2], 1)
+        change = (change - (own[moves.target] - own[moves.source]) / self.pace) * (
+            moves.target != GONE
+        )[:, None]
+        own_reward = own_reward - moves.reward[:, None]
+        predicted = batch.sums(self.levels + self.gain * self.spreads * team_terms)
+        residuals = (self.targets[batch.teams] - predicted) * self.weights[batch.teams]
+        return _Errors(
+            batch.sums(torch.cat([change, own_reward], 1).square()),
+            torch.cat([residuals / self.spreads, -batch.sums(own_reward) / self.spreads[0]], 1),
+        )
+
+    def _judge(self) -> tuple[float, Findings]:
+        batches = self.batches
+        checked = batches.of(batches.checked)
+        shown = _Shown()
+        kept = self._errors(self.network, checked, shown)
+        persistence, use_own_rewards = self._persistence(kept, batches.checked)
+
+        def losses(errors: _Errors) -> Tensor:
+            """The agents' errors, and last the error in the team's reward."""
+            mix = self.spreads * self.spreads.new_tensor([1 - persistence, persistence])
+            innovation = errors.team[:, :2] @ mix / mix.norm()
+            if use_own_rewards:
+                innovation = errors.team[:, 2]
+            elif persistence:
+                innovation = innovation * batches.follows[batches.checked]
+            return torch.cat([errors.agents, innovation.square()[:, None]], 1)
+
+        # One part at a time, so that of two which tell the same, one stays.
+        gains, matters = {}, {}
+        # With few distinct states, the crowd's summary is too small to recognise episodes by.
+        evidence = EVIDENCE | ({"crowd": EVIDENCE["neighbours"]} if self.experience.merged else {})
+        for part, (smallest, standard_errors) in evidence.items():
+            fewer = shown._replace(**{part: False})
+            hidden = self._errors(self.network, checked, fewer)
+            rise = losses(hidden) - losses(kept)
+            noise = standard_errors * rise.std(0, correction=0) / len(rise) ** 0.5
+            gains[part], matters[part] = rise.mean(0), rise.mean(0) > noise.clamp_min(smallest)
+            if not matters[part].any():
+                shown, kept = fewer, hidden
+
+        seen = self.surroundings.without_neighbours()
+        if shown.neighbours:
+            # A model that has not understood the reward cannot vouch that places do not matter.
+            understood = losses(kept)[:, -1].mean() < UNDERSTOOD
+            relative = understood and not shown.place and not self._is_narrow()
+            seen = self.placeless if relative else self.surroundings.without_districts()
+        seen = seen if shown.crowd else seen.without_crowd()
+        with_step = bool(matters["step"][-2:].any())
+        findings = Findings(seen, with_step, persistence, use_own_rewards)
+        return float(gains["neighbours"].sum()), findings
+
+    def _is_narrow(self) -> bool:
+        """Whether actions are so predictable that the policy must clone, and see all there is."""
+        batches, actions = self.batches, self.experience.n_actions
+        alone, checked = self.surroundings.without_neighbours(), batches.of(batches.checked)
+
+        def surprise(clone: Network, batch: TeamBatch) -> Tensor:
+            logits = clone(alone(batch.moves.source), None)
+            return batch.mean(cross_entropy(logits, batch.moves.action, reduction="none"))
+
+        clone = train(
+            Network.new(alone(batches.fitted[:0]), WIDTHS, actions, 1, batches.generator),
+            lambda clone, _: surprise(clone, batches.draw()),
+            lambda clone: 0.0,
+            Schedule("narrowness", FEWEST_UPDATES, rate=1e-2, weight_decay=0.05),
+            Monitor(),
+        )
+        shares = checked.moves.action.bincount(checked.shares) / checked.shares.sum()
+        return bool(surprise(clone, checked) < NARROW * torch.special.entr(shares).sum())
+
+    def _persistence(self, errors: _Errors, teams: Tensor) -> tuple[float, bool]:
+        """Fit c jointly with the reward model, by regressing one residual on the other.
+
+        The plain autocorrelation of rewards would also count what the states explain.
+        """
+        experience, follows = self.experience, self.batches.follows[teams]
+        level, change, own = errors.team[follows].T
+        before = level - change * self.spreads[1] / self.spreads[0]
+        persistence, left = _regress(level, before)
+        unexplained = float(level.square().mean())
+        # An early end would cut the sum short that carries the change forward.
+        if (
+            experience.teams_end_early
+            or len(level) < FEWEST_PAIRS
+            or unexplained < SMALLEST_UNEXPLAINED * float(self.spreads[1] / self.spreads[0]) ** 2
+            or left > (1 - SMALLEST_CARRY_OVER) * unexplained
+            or persistence < 0
+        ):
+            return 0.0, experience.own_rewards
+        if experience.own_rewards:
+            earlier = self.batches.of(experience.teams.previous[teams[follows]])
+            own_before = self._errors(self.network, earlier, _Shown()).team[:, 2]
+            if left > TEAM_MODEL_ADVANTAGE * _regress(own, own_before)[1]:
+                return 0.0, True
+        return min(persistence, LARGEST_PERSISTENCE), False
+
+
+def _nearest(seen: Inputs) -> Tensor:
+    """The two nearest neighbours side by side, which a short fit reads sooner than a pool."""
+    return seen.offsets[:, :2].flatten(1)
+
+
+def _regress(values: Tensor, on: Tensor) -> tuple[float, float]:
+    """The slope through the origin, and the mean squared error that it leaves."""
+    slope = (values @ on / (on @ on)).nan_to_num(0)
+    return float(slope), float((values - slope * on).square().mean())

@@ -1,0 +1,1 @@
+"""Small networks and their training, shared by the default learner and the baselines."""

@@ -1,0 +1,178 @@
+"""Policies on disk: tensors in safetensors, structure in JSON. Loading runs no stored code."""
+
+import copy
+import hashlib
+import json
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from gpytorch.kernels import Kernel
+from torch import Tensor, nn
+
+from safari_torch.embeddings.kernels import KERNELS, pairwise
+from safari_torch.errors import PolicyError
+from safari_torch.files import atomic, write_text
+from safari_torch.learners.policy import Policy
+from safari_torch.learners.settings import resolve_device
+from safari_torch.parts import Part
+
+FORMAT, FORMAT_VERSION = "safari-torch policy", 1
+STRUCTURE, TENSORS = "policy.json", "policy.safetensors"
+RUN_SUBFOLDER = "policy"
+# Importing these registers every kind of part.
+POLICY_MODULES = ("learners.exact_policy", "learners.team.policy", "baselines.policy")
+
+
+def save_policy(policy: Policy, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    """Write `policy` into the folder `path`, which must be new, empty or (if asked) a policy."""
+    folder = Path(path)
+    replacing = (folder / STRUCTURE).exists()
+    if replacing and not overwrite:
+        raise PolicyError(f"{folder} already holds a policy; pass overwrite=True to replace it")
+    if not replacing and folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise PolicyError(f"{folder} is in use; save the policy into a new or empty folder")
+    writer = _Writer(policy.n_features)
+    tree = writer.describe(policy, "policy")
+    payload = safetensors.torch.save(writer.tensors)
+    digest = hashlib.sha256(payload).hexdigest()
+    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "sha256": digest}
+    if not replacing:
+        with atomic(folder) as draft:
+            draft.mkdir()
+            (draft / TENSORS).write_bytes(payload)
+            (draft / STRUCTURE).write_text(json.dumps({**header, "tensors": TENSORS, "tree": tree}))
+        return
+    # The JSON file names its tensors, so replacing it switches policies in one step.
+    name = f"policy-{digest[:12]}.safetensors"
+    with atomic(folder / name) as draft:
+        draft.write_bytes(payload)
+    write_text(folder / STRUCTURE, json.dumps({**header, "tensors": name, "tree": tree}))
+    for stale in (folder / TENSORS, *folder.glob(f"policy-{'[0-9a-f]' * 12}.safetensors")):
+        if stale.name != name:
+            stale.unlink(missing_ok=True)
+
+
+def load_policy(
+    path: str | os.PathLike[str],
+    *,
+    kernel: Kernel | type[Kernel] | None = None,
+    device: str | torch.device = "cpu",
+) -> Policy:
+    """Read a policy from its folder, or from a run folder.
+
+    Args:
+        kernel: For a policy fitted with a user's own kernel: its class, or an instance built the
+            same way. The stored parameters are loaded into a copy.
+    """
+    folder = Path(path)
+    if not (folder / STRUCTURE).exists():
+        folder = folder / RUN_SUBFOLDER
+    if not (folder / STRUCTURE).exists():
+        raise PolicyError(f"there is no policy at {path}: it holds no {STRUCTURE}")
+    for module in POLICY_MODULES:
+        import_module(f"safari_torch.{module}")
+    try:
+        stored = json.loads((folder / STRUCTURE).read_text(encoding="utf-8"))
+        if stored["format_version"] > FORMAT_VERSION:
+            raise PolicyError(
+                f"{folder} has format version {stored['format_version']}, and this safari-torch "
+                f"reads up to {FORMAT_VERSION}: upgrade it"
+            )
+        payload = (folder / Path(stored["tensors"]).name).read_bytes()
+        if hashlib.sha256(payload).hexdigest() != stored["sha256"]:
+            raise PolicyError(f"{folder / stored['tensors']} is truncated or damaged")
+        policy = _Reader(safetensors.torch.load(payload), kernel).build(stored["tree"])
+        if not isinstance(policy, Policy):
+            raise TypeError("it does not describe a policy")
+    except PolicyError:
+        raise
+    except (ValueError, LookupError, TypeError, OSError, safetensors.SafetensorError) as error:
+        raise PolicyError(f"the policy in {folder} is damaged: {error!r}") from error
+    return policy.requires_grad_(False).to(resolve_device(device))
+
+
+class _Writer:
+    def __init__(self, n_features: int) -> None:
+        self.tensors: dict[str, Tensor] = {}
+        self.n_features = n_features
+
+    def describe(self, value: Any, key: str) -> Any:
+        if isinstance(value, Tensor):
+            self.tensors[key] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
+            return {"tensor": key}
+        if isinstance(value, Part):
+            fields = {name: getattr(value, name) for name in value.field_names}
+            return {"part": type(value).__name__, "fields": self._describe_all(fields, key)}
+        if isinstance(value, nn.ModuleList):
+            return {"list": [self.describe(item, f"{key}.{at}") for at, item in enumerate(value)]}
+        if isinstance(value, Kernel):
+            return self._describe_kernel(value, key)
+        return {"value": value}
+
+    def _describe_all(self, values: dict[str, Any], key: str) -> dict[str, Any]:
+        return {name: self.describe(value, f"{key}.{name}") for name, value in values.items()}
+
+    def _describe_kernel(self, kernel: Kernel, key: str) -> Any:
+        kernel = copy.deepcopy(kernel).cpu()
+        generator = torch.Generator().manual_seed(0)
+        probes = torch.randn(4, self.n_features, generator=generator, dtype=torch.float64)
+        if kernel.has_lengthscale:
+            probes = probes * kernel.lengthscale.mean() / self.n_features**0.5
+        values = pairwise(kernel, probes, probes)
+        dims, state = kernel.ard_num_dims, kernel.state_dict()
+
+        def matches(name: str) -> bool:
+            blank = KERNELS[name](ard_num_dims=dims)
+            return type(blank) is type(kernel) and _restores(blank, state, probes, values)
+
+        return {
+            "kernel": next(filter(matches, KERNELS), None),
+            "class": type(kernel).__name__,
+            "ard_num_dims": dims,
+            "state": self._describe_all(state, key),
+            "check": self._describe_all({"probes": probes, "values": values}, f"{key}.check"),
+        }
+
+
+class _Reader:
+    def __init__(self, tensors: dict[str, Tensor], kernel: Kernel | type[Kernel] | None) -> None:
+        self.tensors, self.kernel = tensors, kernel
+
+    def build(self, node: Any) -> Any:
+        if "tensor" in node:
+            return self.tensors[node["tensor"]]
+        if "part" in node:
+            return Part.kinds[node["part"]](**self._build_all(node["fields"]))
+        if "list" in node:
+            return [self.build(item) for item in node["list"]]
+        return self._build_kernel(node) if "kernel" in node else node["value"]
+
+    def _build_all(self, nodes: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.build(node) for name, node in nodes.items()}
+
+    def _build_kernel(self, node: Any) -> Kernel:
+        if node["kernel"] is not None:
+            kernel = KERNELS[node["kernel"]](ard_num_dims=node["ard_num_dims"])
+        elif self.kernel is None:
+            raise PolicyError(
+                f"this policy was fitted with your own {node['class']}; "
+                "pass it again, as load_policy(path, kernel=...)"
+            )
+        else:
+            kernel = self.kernel() if isinstance(self.kernel, type) else copy.deepcopy(self.kernel)
+        if not _restores(kernel, self._build_all(node["state"]), **self._build_all(node["check"])):
+            raise PolicyError(f"the kernel differs from the {node['class']} that was fitted")
+        return kernel
+
+
+def _restores(kernel: Kernel, state: dict[str, Tensor], probes: Tensor, values: Tensor) -> bool:
+    """Load `state` into `kernel`, and say whether it then gives the stored values."""
+    try:
+        kernel.double().cpu().load_state_dict(state)
+    except RuntimeError:
+        return False
+    return torch.allclose(pairwise(kernel, probes, probes), values, rtol=1e-6, atol=1e-7)
