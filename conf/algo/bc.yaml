@@ -1,0 +1,3 @@
+# Behaviour cloning.
+defaults:
+  - bc_schema

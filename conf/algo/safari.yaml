@@ -1,0 +1,3 @@
+# The default: team SAFARI, with settings chosen from the log.
+defaults:
+  - safari_schema

@@ -1,0 +1,24 @@
+# Defaults and types live in safari_torch/cli/schema.py.
+defaults:
+  - job_schema
+  - env: navigation
+  - data: ${default_data:${env}}
+  - algo: safari
+  - kernel: ${default_kernel:${algo}}
+  - override hydra/job_logging: disabled
+  - override hydra/hydra_logging: disabled
+  - _self_
+
+hydra:
+  job:
+    chdir: false
+  # The trainer writes the config itself, once it knows that the folder is free.
+  output_subdir: null
+  run:
+    dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+  sweep:
+    dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+  help:
+    app_name: safari-train
+    header: "safari-train: learn a policy for a population of agents from a log.\n"
+    footer: "Example: safari-train env=none data=file data.path=log.npz\n"

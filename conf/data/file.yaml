@@ -1,0 +1,3 @@
+# Your own log, at data.path.
+defaults:
+  - file_schema

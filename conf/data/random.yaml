@@ -1,0 +1,6 @@
+# Uniformly random actions.
+defaults:
+  - logged_schema
+  - _self_
+
+name: random

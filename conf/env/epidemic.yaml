@@ -1,0 +1,3 @@
+# An SIS epidemic, with an exact optimum.
+defaults:
+  - epidemic_schema

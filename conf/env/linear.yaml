@@ -1,0 +1,3 @@
+# A linear mean-field MDP, with an exact optimum.
+defaults:
+  - linear_schema

@@ -1,0 +1,3 @@
+# No simulator: learn from data=file alone.
+defaults:
+  - none_schema

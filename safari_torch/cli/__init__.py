@@ -1,0 +1,1 @@
+"""The commands: Hydra configs in, run folders out."""

@@ -1,0 +1,123 @@
+"""From config groups to simulators, logs and learners."""
+
+import inspect
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import torch
+from gpytorch.kernels import Kernel
+from torch import Tensor
+
+from safari_torch.baselines.cloning import Cloning
+from safari_torch.baselines.conservative import ConservativeQ
+from safari_torch.data.native import load_trajectories
+from safari_torch.data.trajectories import Trajectories
+from safari_torch.envs import Epidemic, Linear, Navigation, Simulator
+from safari_torch.envs.actors import Actor, View, follow
+from safari_torch.errors import SettingError, require
+from safari_torch.learners.paper import PaperSafari
+from safari_torch.learners.safari import Safari
+from safari_torch.seeding import derive_seed
+from safari_torch.storage import load_policy
+
+Config = dict[str, Any]
+Learner = Safari | PaperSafari | Cloning | ConservativeQ
+
+TASKS: dict[str, Any] = {"navigation": Navigation, "epidemic": Epidemic, "linear": Linear}
+KERNEL_LEARNERS: dict[str, Any] = {"safari": Safari, "paper": PaperSafari}
+BASELINES: dict[str, Any] = {"bc": Cloning, "cql": ConservativeQ}
+
+
+def build_simulator(env: Config, device: torch.device) -> Simulator | None:
+    if env["name"] == "none":
+        return None
+    if env["name"] != "pettingzoo":
+        return _choose("env", env, TASKS)(**_settings(env), device=device)
+    from safari_torch.envs.from_pettingzoo import PettingZoo  # Only now is PettingZoo loaded.
+
+    made = _call("env.factory", env["factory"], env["kwargs"])
+    return made if isinstance(made, Simulator) else PettingZoo(made, env["horizon"])
+
+
+def build_log(data: Config, simulator: Simulator | None, seed: int) -> Trajectories:
+    episodes = data["episodes"]
+    if data["name"] == "file":
+        log = load_trajectories(data["path"], ongoing=data["ongoing"])
+        require(
+            episodes is None or 1 <= episodes <= len(log),
+            f"data.episodes must be from 1 to the log's {len(log)}, not {episodes}",
+        )
+        return log if episodes is None else log[:episodes]
+    if simulator is None:
+        raise SettingError(f"data={data['name']} needs a simulator; env=none takes data=file")
+    policy = data["name"] if data["policy"] is None else _logging_policy(data["policy"])
+    seed = seed if data["seed"] is None else data["seed"]
+    log = simulator.collect(policy, episodes, derive_seed(seed, "log"))
+    log.ongoing = data["ongoing"]
+    return log
+
+
+def build_learner(config: Config, device: torch.device) -> Learner:
+    algo, kernel = config["algo"], config["kernel"]
+    settings = {**_settings(algo), "seed": config["seed"], "device": device}
+    if algo["name"] in KERNEL_LEARNERS:
+        settings.update(kernel=_kernel(kernel), lengthscale=kernel["lengthscale"])
+    return _choose("algo", algo, KERNEL_LEARNERS | BASELINES)(**settings)
+
+
+def _kernel(kernel: Config) -> str | Kernel:
+    if kernel["_target_"] is None:
+        require(not kernel["kwargs"], "kernel.kwargs needs kernel._target_")
+        return kernel["name"]
+    made = _call("kernel._target_", kernel["_target_"], kernel["kwargs"])
+    require(isinstance(made, Kernel), f"kernel._target_ gave {made!r}, not a GPyTorch kernel")
+    return made
+
+
+def _logging_policy(name: str) -> Actor:
+    """A saved policy, or an importable one: an object like ours, or `f(observations, step)`."""
+    if Path(name).exists():
+        return follow(load_policy(name))
+    found = _import("data.policy", name)
+    if hasattr(found, "probabilities"):
+        return follow(found() if isinstance(found, type) else found)
+    require(callable(found), f"data.policy={name} is neither a policy nor a function")
+
+    def act(view: View, generator: torch.Generator) -> Tensor:
+        actions = torch.as_tensor(found(view.observations, view.step), device=view.present.device)
+        require(
+            actions.shape == view.present.shape,
+            f"data.policy gave actions of shape {list(actions.shape)}, "
+            f"not [episodes, agents] = {list(view.present.shape)}",
+        )
+        inside = (actions >= 0) & (actions < view.legal.shape[-1])
+        require(bool(inside[view.present].all()), "data.policy gave an action that is out of range")
+        return actions.long()
+
+    return act
+
+
+def _settings(group: Config) -> Config:
+    return {key: value for key, value in group.items() if key != "name"}
+
+
+def _choose(key: str, group: Config, choices: dict[str, Any]) -> Any:
+    require(group["name"] in choices, f"{key} must be one of {', '.join(choices)}")
+    return choices[group["name"]]
+
+
+def _import(key: str, name: str) -> Any:
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SettingError(f"{key}={name} cannot be found or imported: {error}") from error
+
+
+def _call(key: str, name: str, arguments: Config) -> Any:
+    factory = _import(key, name)
+    require(callable(factory) and not inspect.ismodule(factory), f"{key}={name} is not callable")
+    try:
+        return factory(**arguments)
+    except TypeError as error:
+        raise SettingError(f"{key}={name} does not take {arguments}: {error}") from error

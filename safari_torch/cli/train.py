@@ -1,0 +1,75 @@
+"""`safari-train`: compose a config with Hydra, and turn a user's mistakes into one line."""
+
+import os
+import re
+import sys
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from safari_torch.cli.schema import register
+from safari_torch.errors import LogError, SafariError, require
+
+# Keys that take any name below them, which Hydra would otherwise want a plus sign for.
+OPEN_KEYS = ("env.kwargs.", "kernel.kwargs.")
+
+
+def config_folder() -> Path:
+    """`conf/` lies inside an installed package, and beside the package in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
+
+
+def main() -> None:
+    register()
+    # Hydra then raises its errors, instead of printing them with tracebacks.
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    sys.argv[1:] = [f"++{word}" if word.startswith(OPEN_KEYS) else word for word in sys.argv[1:]]
+    # Users' tasks, kernels and logging policies are imported from where the command was typed.
+    sys.path.append(str(Path.cwd()))
+    try:
+        hydra.main(str(config_folder()), "config", version_base="1.3")(_run)()
+    except (SafariError, HydraException, OmegaConfBaseException, OSError) as error:
+        sys.exit(f"error: {one_line(error)}")
+
+
+def one_line(error: BaseException) -> str:
+    """The error and its cause, without Hydra's and OmegaConf's accounts of their internals."""
+    text = str(error)
+    if isinstance(error, OverrideParseException):
+        text = f"cannot read {error.override!s}: {text}"
+    if not isinstance(error, SafariError):
+        if isinstance(error.__cause__, OmegaConfBaseException):
+            text = f"{text.splitlines()[0].rstrip('.')}: {error.__cause__}"
+        text = re.split(r"\n\s*(?:full_key:|Config search path:|See https)", text)[0]
+        text = re.sub(r"\s+\w+_schema\b", "", text)
+    return " ".join(text.split())
+
+
+def checked(config: DictConfig) -> dict[str, Any]:
+    """The resolved config as plain data, once nothing is missing or unknown."""
+    missing = sorted(OmegaConf.missing_keys(config))
+    require(not missing, f"{' and '.join(missing)} must be given")
+    for prefix, node in (("", config), *((f"{key}.", config[key]) for key in config)):
+        if isinstance(node, DictConfig):
+            schema: Any = OmegaConf.get_type(node)
+            require(schema is not dict, f"{prefix[:-1]} is not a config group")
+            unknown = sorted(set(map(str, node)) - {field.name for field in fields(schema)})
+            require(not unknown, f"there is no key {prefix}{''.join(unknown[:1])}")
+    plain: Any = OmegaConf.to_container(config, resolve=True)
+    if plain["data"]["name"] == "file" and not Path(plain["data"]["path"]).exists():
+        raise LogError(f"there is no log at {plain['data']['path']}")
+    return plain
+
+
+def _run(config: DictConfig) -> None:
+    plain = checked(config)
+    from safari_torch.cli.job import run_job  # Loads torch, which takes seconds.
+
+    run_job(plain, Path(HydraConfig.get().runtime.output_dir))

@@ -1,0 +1,111 @@
+"""A run's TensorBoard events, and its progress bars."""
+
+import io
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from tensorboard.compat.proto.summary_pb2 import Summary
+from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard.summary import hparams
+from tqdm import tqdm
+
+from safari_torch.data.trajectories import Trajectories
+from safari_torch.envs import Simulator
+from safari_torch.evaluation.simulate import Evaluator
+from safari_torch.files import atomic
+from safari_torch.learners.monitor import Item, Monitor
+from safari_torch.learners.policy import Policy
+from safari_torch.reporting.pictures import draw_policy
+
+FRAME_MILLISECONDS = 100
+
+
+class Board(Monitor):
+    """Writes what a learner reports, and plays `previews` of its policies while it trains."""
+
+    def __init__(self, folder: Path, previewer: Evaluator | None, previews: int) -> None:
+        self.folder, self.writer = folder, SummaryWriter(str(folder))
+        self.previewer, self.previews, self.previewed = previewer, previews, 0
+        self.preview_seconds = 0.0
+        self.chosen: dict[str, float] = {}
+        self.points: dict[str, dict[int, float]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.writer.close()
+
+    def track(self, items: Sequence[Item], description: str) -> Iterable[Item]:
+        # A cluster's log file gets a line now and then, not a redrawn bar.
+        interval = 0.2 if sys.stderr.isatty() else 10.0
+        return tqdm(items, description, leave=False, delay=1, mininterval=interval)
+
+    def record(self, figures: dict[str, float], step: int) -> None:
+        for tag, value in figures.items():
+            if tag.startswith("by_step/"):
+                # These arrive last step first, and TensorBoard reads falling steps as a restart.
+                self.points.setdefault(tag, {})[step] = value
+            else:
+                self.writer.add_scalar(tag, value, step)
+
+    def preview(self, build: Callable[[], Policy], updates: int, progress: float) -> None:
+        if self.previewer is None or int(progress * self.previews) <= self.previewed:
+            return
+        began, self.previewed = time.perf_counter(), int(progress * self.previews)
+        self._scalars("training", self.previewer(build()).metrics(), updates)
+        self.preview_seconds += time.perf_counter() - began
+
+    def chose(self, settings: dict[str, float]) -> None:
+        self.chosen.update(settings)
+
+    def evaluation(self, metrics: dict[str, Any], episodes: int) -> None:
+        """One point of the `eval/` curves, whose axis is the number of episodes used."""
+        self._scalars("eval", metrics, episodes)
+
+    def finish(self, config: dict[str, Any], metrics: dict[str, Any], episodes: int) -> None:
+        """Write the curves by step, the final figures and the hyperparameters."""
+        for tag, points in self.points.items():
+            for step, value in sorted(points.items()):
+                self.writer.add_scalar(tag, value, step)
+        figures = self._scalars("eval", metrics, episodes)
+        # Not `add_hparams`, which would write each figure a second time.
+        for summary in hparams(_flatten({**config, "chosen": self.chosen}), figures):
+            self._add(summary)
+
+    def picture(
+        self, policy: Policy, simulator: Simulator | None, log: Trajectories, seed: int
+    ) -> None:
+        """Show the policy at work, in TensorBoard and as `policy.gif` or `policy.png`."""
+        first, *rest = draw_policy(policy, simulator, log, seed)
+        encoded, kind = io.BytesIO(), "gif" if rest else "png"
+        film = {"save_all": True, "append_images": rest, "duration": FRAME_MILLISECONDS, "loop": 0}
+        first.save(encoded, kind, **(film if rest else {}))
+        with atomic(self.folder / f"policy.{kind}") as draft:
+            draft.write_bytes(encoded.getvalue())
+        image = Summary.Image(
+            height=first.height, width=first.width, encoded_image_string=encoded.getvalue()
+        )
+        self._add(Summary(value=[Summary.Value(tag="policy", image=image)]))
+
+    def _add(self, summary: Summary) -> None:
+        assert self.writer.file_writer is not None
+        self.writer.file_writer.add_summary(summary)
+
+    def _scalars(self, group: str, metrics: dict[str, Any], step: int) -> dict[str, float]:
+        figures = {f"{group}/{key}": v for key, v in metrics.items() if isinstance(v, float)}
+        self.record(figures, step)
+        return figures
+
+
+def _flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in config.items():
+        if isinstance(value, dict):
+            flat.update(_flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value if isinstance(value, int | float) else str(value)
+    return flat
