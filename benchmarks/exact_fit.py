@@ -1,0 +1,98 @@
+"""Time Algorithm 1 beside the same fit in plain GPyTorch, and measure the finite features' error.
+
+    python benchmarks/exact_fit.py
+
+The plain fit evaluates one dense pair kernel a step, averages it and shares it among the actions.
+It is timed on a few steps and scaled up, as each step costs the same. Both use float64.
+"""
+
+import multiprocessing
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import gpytorch
+import torch
+
+from safari_torch import PaperSafari
+from safari_torch.embeddings import FiniteMeanEmbedding, MeanEmbedding, make_kernel
+from safari_torch.embeddings.kernels import KERNELS
+from safari_torch.envs import Navigation
+
+EPISODES, LENGTHSCALE, BETA, RIDGE, REWARDS = 500, 3.0, 0.01, 0.5, (-80.0, 0.0)
+PLAIN_STEPS = {15: 4, 30: 2, 100: 1}
+PLAIN_PAIRS = 1 << 26
+
+
+@torch.no_grad()
+def plain_fit(log, steps):
+    """The values of the representatives, `steps` steps before the end."""
+    kernel = gpytorch.kernels.RBFKernel().double()
+    kernel.lengthscale = LENGTHSCALE
+    values = torch.zeros(len(log), dtype=torch.float64)
+    for left in range(1, steps + 1):
+        step = log.n_steps - left
+        states = log.observations[:, step].double()
+        own, crowds, size = states[:, 0], states[:, 1:], log.n_agents - 1
+        points = crowds.flatten(0, 1)
+        blocks = [
+            kernel(some.flatten(0, 1), points)
+            .to_dense()
+            .view(-1, size, len(log), size)
+            .mean((1, 3))
+            for some in crowds.split(PLAIN_PAIRS // (size * len(points)))
+        ]
+        gram = kernel(own).to_dense() * torch.cat(blocks)
+        targets = (log.team_rewards[:, step] - REWARDS[0]) / (REWARDS[1] - REWARDS[0]) + values
+        q = []
+        for action in range(log.n_actions):
+            rows = log.actions[:, step, 0] == action
+            cross = gram[:, rows]
+            solved = torch.linalg.solve(cross[rows] + RIDGE * torch.eye(int(rows.sum())), cross.T).T
+            gamma = BETA * ((gram.diagonal() - (solved * cross).sum(1)) / RIDGE).sqrt()
+            q.append((solved @ targets[rows] - gamma).clamp(0, left))
+        values = torch.stack(q).amax(0)
+    return (REWARDS[1] - REWARDS[0]) * values + REWARDS[0] * steps
+
+
+def compare(agents):
+    log, steps = Navigation(agents).collect("medium", EPISODES), PLAIN_STEPS[agents]
+    learner = PaperSafari("rbf", LENGTHSCALE, BETA, RIDGE, standardize=False, reward_range=REWARDS)
+    began = time.perf_counter()
+    policy = learner.fit(log)
+    ours = time.perf_counter() - began
+    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    began = time.perf_counter()
+    values = plain_fit(log, steps)
+    plain = (time.perf_counter() - began) * log.n_steps / steps
+    step = log.n_steps - steps
+    error = (
+        (policy.q_values(log.observations[:9, step], step)[:, 0].amax(-1) - values[:9]).abs().max()
+    )
+    return (
+        f"| {agents} | {ours:.1f} | {plain:.0f} | {plain / ours:.1f} | {memory:.2f} | {error:.0e} |"
+    )
+
+
+def feature_errors():
+    """Root mean square error of the Gram matrix of 200 crowds, over its root mean square."""
+    crowds = Navigation().collect("medium", 400).observations[:, 10].double()
+    crowds = (crowds - crowds.mean((0, 1))) / crowds.std((0, 1))
+    sample, crowds = crowds[:200].flatten(0, 1), crowds[200:]
+    for name in KERNELS:
+        kernel = make_kernel(name, float(torch.pdist(sample).median()))
+        exact, errors = MeanEmbedding(kernel)(crowds), []
+        for count in (32, 128, 512):
+            embedded = FiniteMeanEmbedding.fit(kernel, sample, count)(crowds)
+            errors.append(f"{(embedded @ embedded.T - exact).norm() / exact.norm():.1e}")
+        yield f"| {name} | {' | '.join(errors)} |"
+
+
+if __name__ == "__main__":
+    print(f"threads: {torch.get_num_threads()}")
+    print("| agents | ours, s | plain, s | ratio | our peak, GB | difference in Q |")
+    for count in PLAIN_STEPS:
+        # A fresh process each time, so that the peak memory is that fit's own.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            print(pool.submit(compare, count).result(), flush=True)
+    print("\n| kernel | 32 features | 128 | 512 |", *feature_errors(), sep="\n")

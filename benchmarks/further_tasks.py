@@ -1,0 +1,110 @@
+"""Two small tasks unlike the built-in ones, to try the defaults on."""
+
+import math
+
+import torch
+
+from safari_torch.envs import Task
+
+
+class Orchard(Task):
+    """A slow pay-off. Each grower harvests (0), tends (1) or replants (2) one plot for 80 steps.
+
+    Tending costs now and raises the yield for good. Replanting costs more, and loses the harvest
+    while the tree is young, but old trees stop bearing. Each grower's own profit is logged.
+    """
+
+    n_actions, n_features = 3, 3
+
+    def __init__(self, n_agents=20, horizon=80, device="cpu"):
+        super().__init__(n_agents, horizon, device)
+
+    def reset(self, episodes, generator):
+        age = (60 * self.uniform(generator, episodes, self.n_agents)).floor()
+        soil, noise = self.uniform(generator, 2, episodes, self.n_agents)
+        return torch.stack([age, 0.3 * soil, noise], -1)
+
+    def observe(self, state):
+        return state
+
+    def step(self, state, actions, step, generator):
+        age, soil, _ = state.unbind(-1)
+        luck, noise = self.uniform(generator, 2, *actions.shape)
+        bearing = torch.sigmoid((age - 10) / 2) * torch.sigmoid((50 - age) / 4)
+        profit = (actions == 0) * bearing * (0.3 + soil) * (0.5 + luck)
+        profit = profit - 0.3 * (actions == 1) - 2.0 * (actions == 2)
+        soil = torch.where(actions == 1, soil + 0.1 * (1 - soil), 0.997 * soil)
+        return torch.stack([(age + 1) * (actions != 2), soil, noise], -1), profit
+
+    def reference(self):
+        """A rule found by search over its four thresholds; not the optimum."""
+
+        def act(view, generator):
+            age, soil, _ = view.state.unbind(-1)
+            left = self.horizon - view.step
+            tend = (soil < torch.where(age < 9, 0.85, 0.55)) & (left > 22)
+            return torch.where((age > 44) & (left > 22), 2, tend.long())
+
+        return act
+
+    def logging_policy(self, quality):
+        if quality != "medium":
+            return super().logging_policy(quality)
+
+        def act(view, generator):
+            """Growers rarely tend, and replant late."""
+            draw, age = self.uniform(generator, *view.present.shape), view.state[..., 0]
+            return torch.where(draw < 0.005 + 0.1 * (age > 60), 2, (draw > 0.88).long())
+
+        return act
+
+
+class Charging(Task):
+    """A task that changes with the step. Each vehicle waits (0), charges (1) or sells power (2).
+
+    The tariff follows the hour, which no state shows. The grid charges for the squared net load,
+    and the depot pays for each battery's level at the end. Only the team's bill is logged.
+    """
+
+    n_actions, n_features = 3, 2
+
+    def __init__(self, n_agents=40, horizon=24, device="cpu"):
+        super().__init__(n_agents, horizon, device)
+
+    def tariff(self, step):
+        return 0.11 + 0.07 * math.sin(step * math.pi / 4 + 1) + 0.02 * (-1) ** step
+
+    def reset(self, episodes, generator):
+        level, efficiency = self.uniform(generator, 2, episodes, self.n_agents)
+        return torch.stack([level, 0.6 + 0.4 * efficiency], -1)
+
+    def observe(self, state):
+        return state
+
+    def step(self, state, actions, step, generator):
+        level, efficiency = state.unbind(-1)
+        moved = (level + 0.2 * (actions == 1) - 0.2 * (actions == 2)).clamp(0, 1) - level
+        load = (5 * torch.where(moved > 0, moved / efficiency, moved)).mean(-1)
+        reward = -self.tariff(step) * load - 0.01 * load.square()
+        if step == self.horizon - 1:
+            reward = reward + 0.7 * (level + moved).mean(-1)
+        return torch.stack([level + moved, efficiency], -1), reward
+
+    def reference(self):
+        """Each vehicle's own dynamic programme, which ignores the squared load."""
+        levels = torch.linspace(0, 1, 101, device=self.device)[:, None, None]
+        efficiencies = torch.linspace(0.6, 1, 21, device=self.device)[None, :, None]
+        after = (levels + levels.new_tensor([0, 0.2, -0.2])).clamp(0, 1)
+        loads = 5 * torch.where(after > levels, (after - levels) / efficiencies, after - levels)
+        values, plan = 0.7 * levels[..., 0].expand(-1, 21), []
+        for step in reversed(range(self.horizon)):
+            later = values[(100 * after[:, 0]).round().long()].transpose(1, 2)
+            values, best = (later - self.tariff(step) * loads).max(-1)
+            plan.insert(0, best)
+
+        def act(view, generator):
+            level, efficiency = view.state.unbind(-1)
+            places = (100 * level).round().long(), (50 * (efficiency - 0.6)).round().long()
+            return plan[view.step][places]
+
+        return act
