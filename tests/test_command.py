@@ -92,7 +92,8 @@ def test_the_command_and_python_have_the_same_defaults():
         ("algo.horizon=99", "horizon must be from 1 to 8"),
         ("kernel=deep", "kernel must be one of"),
         ("kernel.lengthscale=0", "lengthscale must be above 0"),
-        ("kernel._target_=no.Such", "cannot be found"),
+        ("kernel._target_=no.Such", "no.Such"),
+        ("+kernel.nu=1.5", "no key kernel.nu"),
         ("env.n_agents=0", "n_agents must be at least 1"),
         ("device=tpu", "device must be"),
         ("eval.curve=[21]", "eval.curve"),
@@ -146,7 +147,7 @@ def test_the_seed_decides_the_result_and_learners_share_the_log(run):
 def test_a_finished_run_is_left_alone(run):
     run(SMALL)
     before = {file: file.read_bytes() for file in Path("run").rglob("*.*")}
-    with pytest.raises(SystemExit, match="already holds a policy"):
+    with pytest.raises(SystemExit, match="already holds policy"):
         run(f"{SMALL} seed=1")
     assert {file: file.read_bytes() for file in Path("run").rglob("*.*")} == before
 
@@ -157,6 +158,18 @@ def test_a_users_task_kernel_and_logging_policy(run):
     assert load_policy("a", kernel=Cauchy).n_actions == 3
     assert run(f"{task} data.policy=zoo:always_first eval.episodes=3", "b")["behaviour_return"] == 0
     assert run(f"{task} data.policy=b eval.episodes=3", "c")["behaviour_return"] == 0
+
+
+def test_a_kernels_arguments_are_added_keys():
+    config = composed("kernel._target_=gpytorch.kernels.MaternKernel", "+kernel.nu=1.5")
+    assert build_learner(config, "cpu").kernel.nu == 1.5
+
+
+def test_a_users_own_file_is_not_overwritten(run):
+    Path("config.yaml").write_text("mine")
+    with pytest.raises(SystemExit, match=r"already holds config\.yaml"):
+        run(SMALL, ".")
+    assert Path("config.yaml").read_text() == "mine"
 
 
 def test_a_log_without_a_simulator(run):

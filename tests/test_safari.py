@@ -74,6 +74,24 @@ def test_an_ongoing_log_gives_a_policy_without_steps():
     assert choices(Safari().fit(wear_log()), 5, 20, 38, 60, step=None) == [0, 0, 1, 1]
 
 
+def test_records_that_stop_together_are_not_agents_that_end():
+    log = wear_log()
+    present = log.present.clone()
+    present[:, 140:, :50] = False
+    log = Trajectories(log.observations, log.actions, log.rewards, present, ongoing=True)
+    assert choices(Safari().fit(log), 5, 20, 38, 60, step=None) == [0, 0, 1, 1]
+
+
+def test_a_first_action_is_credited_with_a_team_reward_60_steps_later():
+    """Action 1 always costs 1. Taken at step 0, it also pays 3 at the last step."""
+    actions = torch.randint(2, (300, 60, 10), generator=seeded())
+    states = actions[:, :1] * (torch.arange(61) > 0)[:, None].float()
+    rewards = -actions.float().mean(-1)
+    rewards[:, -1] += 3 * states[:, -1].mean(-1)
+    policy = Safari(effort=0.3).fit(Trajectories(states[..., None], actions, rewards))
+    assert [choices(policy, 0, step=step) for step in (0, 1, 30)] == [[1], [0], [0]]
+
+
 @pytest.mark.parametrize("own_rewards", [False, True])
 @pytest.mark.parametrize("final_observation", [False, True])
 def test_rewards_and_moves_may_change_with_the_step(own_rewards, final_observation):

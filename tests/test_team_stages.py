@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from safari_torch import Trajectories
 from safari_torch.embeddings import make_kernel
 from safari_torch.embeddings.scaling import Scaling
-from safari_torch.learners.team import experience as layout
-from safari_torch.learners.team.experience import GONE, Experience
+from safari_torch.learners.team import layout
+from safari_torch.learners.team.experience import GONE
 from safari_torch.learners.team.ladder import Ladder
 from safari_torch.learners.team.surroundings import Surroundings
 from safari_torch.networks.optimiser import Soap
@@ -18,7 +18,7 @@ from toys import random_log, seeded
 
 
 def laid_out(log):
-    return Experience.from_log(log, log.longest_episode, Scaling.fit(log, False), seeded())
+    return layout.lay_out(log, log.longest_episode, Scaling.fit(log, False), seeded())
 
 
 def patchy_log(seed, discrete):

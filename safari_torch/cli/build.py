@@ -1,12 +1,12 @@
 """From config groups to simulators, logs and learners."""
 
-import inspect
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
 import torch
 from gpytorch.kernels import Kernel
+from hydra.utils import instantiate
 from torch import Tensor
 
 from safari_torch.baselines.cloning import Cloning
@@ -36,7 +36,11 @@ def build_simulator(env: Config, device: torch.device) -> Simulator | None:
         return _choose("env", env, TASKS)(**_settings(env), device=device)
     from safari_torch.envs.from_pettingzoo import PettingZoo  # Only now is PettingZoo loaded.
 
-    made = _call("env.factory", env["factory"], env["kwargs"])
+    factory = _import("env.factory", env["factory"])
+    try:
+        made = factory(**env["kwargs"])
+    except TypeError as error:
+        raise SettingError(f"env.factory does not take {env['kwargs']}: {error}") from error
     return made if isinstance(made, Simulator) else PettingZoo(made, env["horizon"])
 
 
@@ -68,9 +72,9 @@ def build_learner(config: Config, device: torch.device) -> Learner:
 
 def _kernel(kernel: Config) -> str | Kernel:
     if kernel["_target_"] is None:
-        require(not kernel["kwargs"], "kernel.kwargs needs kernel._target_")
         return kernel["name"]
-    made = _call("kernel._target_", kernel["_target_"], kernel["kwargs"])
+    arguments = {key: value for key, value in _settings(kernel).items() if key != "lengthscale"}
+    made = instantiate(arguments, _convert_="all")
     require(isinstance(made, Kernel), f"kernel._target_ gave {made!r}, not a GPyTorch kernel")
     return made
 
@@ -112,12 +116,3 @@ def _import(key: str, name: str) -> Any:
         return resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
         raise SettingError(f"{key}={name} cannot be found or imported: {error}") from error
-
-
-def _call(key: str, name: str, arguments: Config) -> Any:
-    factory = _import(key, name)
-    require(callable(factory) and not inspect.ismodule(factory), f"{key}={name} is not callable")
-    try:
-        return factory(**arguments)
-    except TypeError as error:
-        raise SettingError(f"{key}={name} does not take {arguments}: {error}") from error

@@ -15,22 +15,22 @@ from safari_torch.errors import require
 from safari_torch.evaluation.simulate import Evaluation, Evaluator
 from safari_torch.files import write_text
 from safari_torch.learners.settings import resolve_device, resolve_horizon
-from safari_torch.reporting.board import Board
+from safari_torch.reporting.board import Board, progress
 from safari_torch.storage import RUN_SUBFOLDER
 
 PREVIEW_AGENTS = 500
+OUTPUTS = (RUN_SUBFOLDER, "metrics.json", "config.yaml", "policy.gif", "policy.png")
 
 
 def run_job(config: Config, folder: Path) -> dict[str, Any]:
     """Run the job that `config` describes, and return what it writes to `metrics.json`."""
-    require(
-        not (folder / RUN_SUBFOLDER).exists(),
-        f"{folder} already holds a policy; choose another hydra.run.dir",
-    )
+    _check_free(folder)
     seed, wanted, device = config["seed"], config["eval"], resolve_device(config["device"])
     require(wanted["previews"] >= 0, f"eval.previews must be 0 or more, not {wanted['previews']}")
     learner, simulator = build_learner(config, device), build_simulator(config["env"], device)
     require(simulator is not None or not wanted["curve"], "eval.curve needs a simulator")
+    if simulator is not None:
+        simulator.track = progress
     log = build_log(config["data"], simulator, seed)
     horizon = resolve_horizon(log, learner.horizon)
     require(
@@ -70,6 +70,16 @@ def run_job(config: Config, folder: Path) -> dict[str, Any]:
             board.picture(policy, simulator, log, seed)
     print(_summary(metrics, folder))
     return metrics
+
+
+def _check_free(folder: Path) -> None:
+    # A config beside TensorBoard events is ours, from a run that stopped before its policy.
+    ours = {"config.yaml"} if any(folder.glob("events.out.tfevents.*")) else set()
+    for name in OUTPUTS:
+        require(
+            name in ours or not (folder / name).exists(),
+            f"{folder} already holds {name}; choose another hydra.run.dir",
+        )
 
 
 def _matched(log: Trajectories, simulator: Simulator) -> Trajectories:

@@ -64,8 +64,7 @@ class FileConfig:
 class KernelConfig:
     name: str = MISSING
     lengthscale: float | None = None
-    _target_: str | None = None
-    kwargs: dict[str, Any] = field(default_factory=dict)
+    _target_: str | None = None  # Its arguments are further keys, added with a plus sign.
 
 
 @dataclass

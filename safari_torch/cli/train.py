@@ -17,7 +17,7 @@ from safari_torch.cli.schema import register
 from safari_torch.errors import LogError, SafariError, require
 
 # Keys that take any name below them, which Hydra would otherwise want a plus sign for.
-OPEN_KEYS = ("env.kwargs.", "kernel.kwargs.")
+OPEN_KEYS = ("env.kwargs.",)
 
 
 def config_folder() -> Path:
@@ -61,7 +61,10 @@ def checked(config: DictConfig) -> dict[str, Any]:
             schema: Any = OmegaConf.get_type(node)
             require(schema is not dict, f"{prefix[:-1]} is not a config group")
             unknown = sorted(set(map(str, node)) - {field.name for field in fields(schema)})
-            require(not unknown, f"there is no key {prefix}{''.join(unknown[:1])}")
+            takes_arguments = prefix == "kernel." and node._target_ is not None
+            require(
+                not unknown or takes_arguments, f"there is no key {prefix}{''.join(unknown[:1])}"
+            )
     plain: Any = OmegaConf.to_container(config, resolve=True)
     if plain["data"]["name"] == "file" and not Path(plain["data"]["path"]).exists():
         raise LogError(f"there is no log at {plain['data']['path']}")

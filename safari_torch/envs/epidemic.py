@@ -72,7 +72,7 @@ class Epidemic(Task[Tensor]):
         # susceptible and the first for the infected.
         populations = self.observe(self.counts[:-1] < self.counts[:, None])
         values = torch.zeros_like(self.counts)
-        for step in reversed(range(self.horizon)):
+        for step in self.track(range(self.horizon)[::-1], "evaluating exactly"):
             chances = policy.probabilities(populations, step=step)
             distancing = torch.as_tensor(chances).to(self.counts)[..., 1]
             values = self._backup(values, distancing[:, -1], distancing[:, 0])

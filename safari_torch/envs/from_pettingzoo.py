@@ -59,7 +59,7 @@ class PettingZoo(Simulator):
         generator = stream(seed, "actor")
         played = [
             self._play(actor, derive_seed(seed, f"episode {index}"), generator)
-            for index in range(episodes)
+            for index in self.track(range(episodes), "playing episodes")
         ]
         arrays: dict[str, Any] = {
             name: pad_sequence(

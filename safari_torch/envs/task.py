@@ -2,6 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Generic, Self, TypeVar
 
 import torch
@@ -25,6 +26,8 @@ class Simulator(ABC):
     horizon: int | None
     n_actions: int
     n_features: int
+    # Wraps each long loop; the trainer puts a progress bar here.
+    track: Callable[[range, str], Iterable[int]] = staticmethod(lambda steps, description: steps)
 
     @abstractmethod
     def rollout(self, actor: Actor, episodes: int, seed: int) -> Trajectories:
@@ -113,7 +116,7 @@ class Task(Simulator, Generic[State]):
         )
         state = self.reset(episodes, world)
         observations, actions, rewards = [self.observe(state)], [], []
-        for step in range(self.horizon):
+        for step in self.track(range(self.horizon), "simulating"):
             actions.append(
                 actor(View(observations[-1], step, legal[..., 0], legal, state), choices)
             )

@@ -18,8 +18,8 @@ class Monitor:
     def record(self, figures: dict[str, float], step: int) -> None:
         """Take one point of each named curve."""
 
-    def preview(self, build: Callable[[], Policy], updates: int, progress: float) -> None:
-        """Take the policy as it stands, `progress` of the way; `build` need not be called."""
+    def preview(self, build: Callable[[], Policy], updates: int, done: float) -> None:
+        """Take the policy as it stands, `done` of the way; `build` need not be called."""
 
     def chose(self, settings: dict[str, float]) -> None:
         """Take the settings that the learner chose from the log."""

@@ -23,6 +23,13 @@ from safari_torch.reporting.pictures import draw_policy
 FRAME_MILLISECONDS = 100
 
 
+def progress(items: Sequence[Item], description: str) -> Iterable[Item]:
+    """A progress bar, once the work has taken a moment."""
+    # A cluster's log file gets an update now and then, not several a second.
+    interval = 0.2 if sys.stdout.isatty() else 5.0
+    return tqdm(items, description, leave=False, delay=1, mininterval=interval, file=sys.stdout)
+
+
 class Board(Monitor):
     """Writes what a learner reports, and plays `previews` of its policies while it trains."""
 
@@ -40,9 +47,7 @@ class Board(Monitor):
         self.writer.close()
 
     def track(self, items: Sequence[Item], description: str) -> Iterable[Item]:
-        # A cluster's log file gets a line now and then, not a redrawn bar.
-        interval = 0.2 if sys.stderr.isatty() else 10.0
-        return tqdm(items, description, leave=False, delay=1, mininterval=interval)
+        return progress(items, description)
 
     def record(self, figures: dict[str, float], step: int) -> None:
         for tag, value in figures.items():
@@ -52,10 +57,10 @@ class Board(Monitor):
             else:
                 self.writer.add_scalar(tag, value, step)
 
-    def preview(self, build: Callable[[], Policy], updates: int, progress: float) -> None:
-        if self.previewer is None or int(progress * self.previews) <= self.previewed:
+    def preview(self, build: Callable[[], Policy], updates: int, done: float) -> None:
+        if self.previewer is None or int(done * self.previews) <= self.previewed:
             return
-        began, self.previewed = time.perf_counter(), int(progress * self.previews)
+        began, self.previewed = time.perf_counter(), int(done * self.previews)
         self._scalars("training", self.previewer(build()).metrics(), updates)
         self.preview_seconds += time.perf_counter() - began
 

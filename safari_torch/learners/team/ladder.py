@@ -19,7 +19,8 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
 from safari_torch.learners.team.experience import Experience
-from safari_torch.posteriors.features import FeaturePosterior, held_out_gains
+from safari_torch.posteriors.features import FeaturePosterior
+from safari_torch.posteriors.tuned import TunedRidge, times
 
 ROWS_PER_BLOCK = 1 << 13
 # Layers 3 and 4 use only the leading features, within these sizes.
@@ -40,67 +41,6 @@ WORTH_A_LAYER, NEGLIGIBLE = 0.005, 0.005
 NOISE_FLOOR = 0.05
 
 
-class Layer:
-    """One regression and its ridge. Statistics come in pairs: fitted rows, then held-out rows."""
-
-    def __init__(self, grams: Tensor, smallest: float, largest: float, optional: bool) -> None:
-        self.fitted, self.held_gram = FeaturePosterior(grams[0]), grams[1]
-        self.whole = FeaturePosterior(grams.sum(0))
-        count = max(2, round(2 * math.log10(largest / smallest)) + 1)
-        self.ridges = grams.new_tensor(10.0) ** torch.linspace(
-            math.log10(largest), math.log10(smallest), count
-        ).to(grams)
-        self.optional, self.gains, self.hurdle = optional, torch.zeros_like(self.ridges), 0.0
-        self.merits, self.merit_hurdle = torch.zeros_like(self.ridges), 0.0
-        self.ridge = math.inf if optional else max(1.0, smallest)
-
-    def untuned(self, smallest: float = 0.0) -> "Layer":
-        twin = copy.copy(self)
-        twin.ridges = self.ridges.clamp_min(smallest)
-        twin.gains, twin.hurdle = torch.zeros_like(self.gains), 0.0
-        return twin
-
-    def tune(self, moments: Tensor, hurdle: float) -> None:
-        """Choose the ridge by its held-out gain over all calls so far, against their hurdles."""
-        self.gains += held_out_gains(
-            self.fitted, moments[0], self.held_gram, moments[1], self.ridges
-        )
-        self.hurdle += hurdle
-        if self.optional and self.gains.max() <= self.hurdle:
-            self.ridge = math.inf
-        elif self.gains.any():
-            self.ridge = float(self.ridges[self.gains.argmax()])
-
-    def refine(self, moments: Tensor, variance: float, hurdle: float) -> None:
-        """Choose the ridge by Mallows' Cp, which stands for holding out every row in turn.
-
-        It is far less noisy than one held-out set, but needs independent errors.
-        """
-        whole, moment = self.whole, moments.sum(0)
-        explained = held_out_gains(whole, moment, whole.gram, moment, self.ridges)
-        freedom = (whole.eigenvalues / (whole.eigenvalues + self.ridges[:, None])).sum(1)
-        self.merits = self.merits + explained - 2 * variance * freedom
-        self.merit_hurdle += hurdle
-        if self.ridge < math.inf or self.merits.max() > self.merit_hurdle:
-            self.ridge = float(self.ridges[self.merits.argmax()])
-
-    def disagreement(self, moments: Tensor) -> float:
-        """The noise variance that would explain how far the held-out rows pull from the fit.
-
-        With `u` the held-out rows' moment about the fitted weights, independent noise of
-        variance 1 gives `u` the covariance `H + H(G + λI)⁻¹H`, for Gram matrices G and H.
-        """
-        held, covariance = self.held_gram, self.whole.covariance(self.ridge)
-        pull = moments[1] - _apply(held, self.fitted.weights(moments[0], self.ridge))
-        expected = held + held @ self.fitted.covariance(self.ridge) @ held
-        return float(
-            (pull * _apply(covariance, pull)).sum() / ((covariance * expected).sum() + 1e-12)
-        )
-
-    def weights(self, moments: Tensor) -> Tensor:
-        return self.whole.weights(moments.sum(0), self.ridge)
-
-
 class Fit(NamedTuple):
     weights: Tensor  # [actions, D], for every step
     by_step: Tensor  # [steps, actions, D], to add at each step
@@ -113,6 +53,7 @@ class Ladder:
     """The regressions over the `included` moves, for state features `[states, D]`.
 
     While `tuning`, each fit also updates the ridges. `ridge` fixes that of layer 2.
+    `confounded` says that something lasting and hidden drives the reward.
     """
 
     def __init__(
@@ -138,9 +79,9 @@ class Ladder:
         self.held_share = float(self.counts[moves.held_out].sum()) / max(self.total, 1)
         smallest = max(POOLED_RIDGE, RIDGE_PER_ROW * self.total)
         self.pooled, self.pooled_ridge = FeaturePosterior(self.grams.sum((0, 1))), smallest
-        self.actions = Layer(self.grams, smallest, 1e4 * smallest, optional=False)
+        self.actions = TunedRidge(self.grams, smallest, 1e4 * smallest, optional=False)
         self.actions.ridge = ridge or self.actions.ridge
-        self.steps = Layer(self.step_rows[..., : self.step_width], 1e-2, 1e3, optional=True)
+        self.steps = TunedRidge(self.step_rows[..., : self.step_width], 1e-2, 1e3, optional=True)
 
         by_team = _Bags(moves.team * actions + moves.action, len(teams) * actions, moves.source)
         self.team_width = min(width, max(2, TEAM_COLUMNS // actions))
@@ -152,11 +93,13 @@ class Ladder:
         team_grams = torch.stack([_gram(self.team_design, side.float()) for side in self.sides])
         rows = max(100, len(teams))
         smallest = CONFOUNDED_RIDGE_PER_TEAM if confounded else RIDGE_PER_ROW
-        self.team = Layer(team_grams, smallest * rows, 0.1 * rows, optional=True)
-        self.tuning, self.independent_teams = True, False
+        self.team = TunedRidge(team_grams, smallest * rows, 0.1 * rows, optional=True)
+        self.state_design, self.state_ridge = design.sum(1), VALUE_RIDGE_PER_TEAM * rows
+        self.by_states: FeaturePosterior | None = None
+        self.tuning = True
 
     @property
-    def layers(self) -> tuple[Layer, Layer, Layer]:
+    def layers(self) -> tuple[TunedRidge, ...]:
         return self.actions, self.steps, self.team
 
     def for_values(self) -> "Ladder":
@@ -167,7 +110,9 @@ class Ladder:
             twin = Ladder(self.experience, self.features, known, self.given_ridge, self.confounded)
         twin.actions, twin.steps = twin.actions.untuned(), twin.steps.untuned()
         twin.team = twin.team.untuned(VALUE_RIDGE_PER_TEAM * int(twin.has_moves.sum()))
-        twin.tuning, twin.independent_teams = True, not self.confounded
+        twin.tuning = True
+        if not self.confounded:
+            twin.by_states = FeaturePosterior(_gram(twin.state_design, twin.has_moves.float()))
         return twin
 
     def fit(self, targets: Tensor, team_extra: Tensor) -> Fit:
@@ -182,19 +127,19 @@ class Ladder:
         totals = moments.sum(1)
 
         weights = self.pooled.weights(totals.sum((0, 1)), self.pooled_ridge).expand_as(totals[0])
-        left = totals - _apply(self.grams, weights)
+        left = totals - times(self.grams, weights)
         if self.tuning and self.given_ridge is None:
             self.actions.tune(left, 0.0)
         disagreement = self.actions.disagreement(left) if self.tuning else 0.0
         weights = weights + self.actions.weights(left)
-        explained = (weights * (2 * totals - _apply(self.grams, weights))).sum()
+        explained = (weights * (2 * totals - times(self.grams, weights))).sum()
         error = max(0.0, float(weighted @ centred - explained))
 
         team_left = torch.zeros_like(team_extra).index_add_(0, experience.moves.team, weighted)
         team_left = team_left / experience.head_count - self.design @ weights.flatten().float()
         by_step = moments.new_zeros(*moments.shape[1:3], narrow)
         if experience.n_steps > 1 and (self.tuning or self.steps.ridge < math.inf):
-            left = moments[..., :narrow] - _apply(self.step_rows, weights)
+            left = moments[..., :narrow] - times(self.step_rows, weights)
             if self.tuning:
                 hurdle = WORTH_A_LAYER * error + NEGLIGIBLE**2 * spread * self.total
                 self.steps.tune(left, hurdle * self.held_share)
@@ -203,35 +148,42 @@ class Ladder:
             design = self.design.view(-1, *weights.shape)[..., :narrow]
             team_left -= (design * by_step.float()[experience.teams.step]).sum((1, 2))
 
-        team_left = (team_left + team_extra) * self.sides
-        team_error = float(team_left.square().sum())
-        floor = NEGLIGIBLE**2 * spread / experience.head_count
-        if self.tuning or self.team.ridge < math.inf:
-            left = (team_left @ self.team_design).double()
-            if self.tuning:
-                held_error = float(team_left[1].square().sum())
-                self.team.tune(left, WORTH_A_LAYER * held_error + floor * int(self.sides[1].sum()))
-            if self.tuning and self.independent_teams:
-                rows = int(self.has_moves.sum())
-                hurdle = WORTH_A_LAYER * team_error + floor * rows
-                self.team.refine(left, team_error / rows, hurdle)
-            correction = self.team.weights(left)
-            gained = correction @ (2 * left.sum(0) - self.team.whole.gram @ correction)
-            team_error = max(0.0, team_error - float(gained))
-            weights[:, : self.team_width] += correction.view(experience.n_actions, -1)
+        correction, team_noise = self._fit_teams(team_left + team_extra, spread)
+        weights[:, : self.team_width] += correction
         weights[:, 0] += centre
         variance = error / max(self.total, 1) + NOISE_FLOOR**2 * spread + 1e-12
         return Fit(
             weights,
             pad(by_step, (0, weights.shape[1] - narrow)),
             math.sqrt(variance),
-            math.sqrt(team_error / max(1, int(self.has_moves.sum()))),
+            team_noise,
             max(1.0, disagreement / variance),
         )
 
+    def _fit_teams(self, residuals: Tensor, spread: float) -> tuple[Tensor, float]:
+        """Layer 4's weights `[actions, leading features]`, and the noise that it leaves."""
+        residuals, rows = residuals * self.has_moves, max(1, int(self.has_moves.sum()))
+        if self.by_states is not None:
+            # What the states alone predict is misfit, or agents joining, and no action's doing.
+            misfit = self.by_states.weights(
+                (residuals @ self.state_design).double(), self.state_ridge
+            )
+            residuals = residuals - self.state_design @ misfit.float()
+        residuals = residuals * self.sides
+        error, moments = float(residuals.square().sum()), (residuals @ self.team_design).double()
+        if self.tuning:
+            floor = NEGLIGIBLE**2 * spread / self.experience.head_count
+            held_error = float(residuals[1].square().sum())
+            self.team.tune(moments, WORTH_A_LAYER * held_error + floor * int(self.sides[1].sum()))
+            if self.by_states is not None:
+                self.team.refine(moments, error / rows, WORTH_A_LAYER * error + floor * rows)
+        weights = self.team.weights(moments)
+        error -= float(weights @ (2 * moments.sum(0) - self.team.whole.gram @ weights))
+        return weights.view(self.experience.n_actions, -1), math.sqrt(max(0.0, error) / rows)
+
     def state_weights(self, team_targets: Tensor) -> Tensor:
         """`[D]`: regress one target a team on its mean features, whatever the actions."""
-        design = self.design.view(len(team_targets), self.experience.n_actions, -1).sum(1)
+        design = self.state_design
         posterior = FeaturePosterior(_gram(design, self.has_moves.float()))
         return posterior.weights((team_targets @ design).double(), POOLED_RIDGE)
 
@@ -287,7 +239,3 @@ def _gram(rows: Tensor, weights: Tensor) -> Tensor:
     ):
         gram += block.T @ (block * weight[:, None])
     return gram
-
-
-def _apply(matrices: Tensor, vectors: Tensor) -> Tensor:
-    return (matrices @ vectors[..., None])[..., 0]

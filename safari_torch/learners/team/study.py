@@ -13,6 +13,7 @@ from safari_torch.embeddings.scaling import Scaling, sample_states
 from safari_torch.learners.monitor import Monitor
 from safari_torch.learners.settings import resolve_device, resolve_horizon
 from safari_torch.learners.team.experience import Experience
+from safari_torch.learners.team.layout import lay_out
 from safari_torch.learners.team.surroundings import Surroundings
 from safari_torch.learners.team.survey import Findings, survey
 from safari_torch.seeding import stream
@@ -65,7 +66,7 @@ def study_log(
     resolved = resolve_kernel(kernel, lengthscale, sample)
     if isinstance(kernel, str) and lengthscale is None and resolved.is_stationary:
         resolved = _sharpened(resolved, sample, landmarks)
-    experience = Experience.from_log(log, horizon, scaling, stream(seed, "held out"))
+    experience = lay_out(log, horizon, scaling, stream(seed, "held out"))
     surroundings = Surroundings.fit(experience, resolved, sample)
     generator = stream(seed, "training", log.device)
     findings = survey(experience, surroundings, mean_field, effort, generator, monitor)

@@ -22,13 +22,8 @@ from safari_torch.networks.training import Schedule, train
 UPDATES, FEWEST_UPDATES, AGENTS_PER_BATCH, WIDTHS = 400, 150, 768, [64, 64]
 CHANCE_SHOWN = 0.6
 # A part must explain this share of a target's variance, by this many standard errors.
-# Needless neighbours cost little but time, so they have the benefit of the doubt.
-EVIDENCE = {
-    "neighbours": (0.002, 1.5),
-    "crowd": (0.005, 4.0),
-    "step": (0.005, 4.0),
-    "place": (0.005, 3.0),
-}
+STRONG, WEAK = (0.005, 4.0), (0.002, 1.5)
+EVIDENCE = {"neighbours": STRONG, "crowd": STRONG, "step": STRONG, "place": (0.005, 3.0)}
 # The previous reward is used only where it explains this share of what the model leaves, and
 # where what the model leaves is this large against the reward's change in a step.
 SMALLEST_CARRY_OVER, SMALLEST_UNEXPLAINED = 0.3, 0.3
@@ -168,8 +163,11 @@ class _Survey:
 
         # One part at a time, so that of two which tell the same, one stays.
         gains, matters = {}, {}
-        # With few distinct states, the crowd's summary is too small to recognise episodes by.
-        evidence = EVIDENCE | ({"crowd": EVIDENCE["neighbours"]} if self.experience.merged else {})
+        evidence = dict(EVIDENCE)
+        if persistence:  # Neighbours may show what the agent's own state hides.
+            evidence["neighbours"] = WEAK
+        if self.experience.merged:  # Few states give a summary too small to tell episodes by.
+            evidence["crowd"] = WEAK
         for part, (smallest, standard_errors) in evidence.items():
             fewer = shown._replace(**{part: False})
             hidden = self._errors(self.network, checked, fewer)
