@@ -158,7 +158,8 @@ class Safari:
             )
             reward_range = low, high
         credit = fit.credit(model, experience, kept)
-        return Planner(experience, described, credit, self.ridge, reward_range), describer
+        seasonal = study.findings.seasonal
+        return Planner(experience, described, credit, self.ridge, reward_range, seasonal), describer
 
     def _range(self, study: Study) -> tuple[float, float]:
         assert self.reward_range is not None

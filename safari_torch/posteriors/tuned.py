@@ -69,6 +69,10 @@ class TunedRidge:
             (pull * times(covariance, pull)).sum() / ((covariance * expected).sum() + 1e-12)
         )
 
+    def explained(self, moments: Tensor, weights: Tensor) -> float:
+        """By how much `weights` lower the sum of squared errors over all rows."""
+        return float((weights * (2 * moments.sum(0) - times(self.whole.gram, weights))).sum())
+
     def weights(self, moments: Tensor) -> Tensor:
         return self.whole.weights(moments.sum(0), self.ridge)
 

@@ -4,13 +4,15 @@
 2. Each action's moves: what an action does for the agent that takes it.
 3. Each step's moves: how that changes with the step.
 4. Teams, on their mean embedding: what an action does to the other agents.
+5. Each step's teams: how that changes with the step, in a task that is known to.
 
-Layers 3 and 4 see far fewer rows than layer 2. Held-out data sets each layer's ridge, and an
+Layers 3 to 5 see far fewer rows than layer 2. Held-out data sets each layer's ridge, and an
 infinite ridge turns a layer off.
 """
 
 import copy
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +25,9 @@ from safari_torch.posteriors.features import FeaturePosterior
 from safari_torch.posteriors.tuned import TunedRidge, times
 
 ROWS_PER_BLOCK = 1 << 13
-# Layers 3 and 4 use only the leading features, within these sizes.
+# Layers 3 to 5 use only the leading features, within these sizes.
 TEAM_COLUMNS, STEP_FEATURES, STEP_GRAM_ENTRIES = 640, 48, 1 << 22
+STEP_TEAM_COLUMNS = 48
 POOLED_RIDGE = 1e-2
 # Float32 features cannot support a ridge below this, for each row of data.
 RIDGE_PER_ROW = 1e-7
@@ -53,7 +56,8 @@ class Ladder:
     """The regressions over the `included` moves, for state features `[states, D]`.
 
     While `tuning`, each fit also updates the ridges. `ridge` fixes that of layer 2.
-    `confounded` says that something lasting and hidden drives the reward.
+    `confounded` says that something lasting and hidden drives the reward, and `seasonal` that
+    the task changes with the step.
     """
 
     def __init__(
@@ -63,9 +67,10 @@ class Ladder:
         included: Tensor,
         ridge: float | None,
         confounded: bool = False,
+        seasonal: bool = False,
     ) -> None:
         self.experience, self.features, self.given_ridge = experience, features, ridge
-        self.confounded = confounded
+        self.confounded, self.seasonal = confounded, seasonal
         moves, teams = experience.moves, experience.teams
         self.counts = moves.count * included
         steps, actions, width = experience.n_steps, experience.n_actions, features.shape[1]
@@ -96,20 +101,38 @@ class Ladder:
         self.team = TunedRidge(team_grams, smallest * rows, 0.1 * rows, optional=True)
         self.state_design, self.state_ridge = design.sum(1), VALUE_RIDGE_PER_TEAM * rows
         self.by_states: FeaturePosterior | None = None
+        self.step_teams: TunedRidge | None = None
+        if seasonal and not confounded and steps > 1:
+            narrow = min(self.step_width, max(2, STEP_TEAM_COLUMNS // actions))
+            self.step_design = design[..., :narrow].flatten(1)
+            grams = self._by_step(
+                lambda design, sides: design.T * sides[:, None] @ design, self.sides
+            )
+            self.step_teams = TunedRidge(
+                grams, self.state_ridge / steps, rows / steps, optional=True
+            )
         self.tuning = True
 
     @property
     def layers(self) -> tuple[TunedRidge, ...]:
-        return self.actions, self.steps, self.team
+        return self.actions, self.steps, self.team, *([self.step_teams] if self.step_teams else [])
 
     def for_values(self) -> "Ladder":
         """An untuned ladder over the moves whose next state is known."""
         known = self.experience.moves.known
         twin = copy.copy(self)
         if not known.all():
-            twin = Ladder(self.experience, self.features, known, self.given_ridge, self.confounded)
+            twin = Ladder(
+                self.experience,
+                self.features,
+                known,
+                self.given_ridge,
+                self.confounded,
+                self.seasonal,
+            )
         twin.actions, twin.steps = twin.actions.untuned(), twin.steps.untuned()
         twin.team = twin.team.untuned(VALUE_RIDGE_PER_TEAM * int(twin.has_moves.sum()))
+        twin.step_teams = twin.step_teams and twin.step_teams.untuned()
         twin.tuning = True
         if not self.confounded:
             twin.by_states = FeaturePosterior(_gram(twin.state_design, twin.has_moves.float()))
@@ -148,8 +171,9 @@ class Ladder:
             design = self.design.view(-1, *weights.shape)[..., :narrow]
             team_left -= (design * by_step.float()[experience.teams.step]).sum((1, 2))
 
-        correction, team_noise = self._fit_teams(team_left + team_extra, spread)
+        correction, step_correction, team_noise = self._fit_teams(team_left + team_extra, spread)
         weights[:, : self.team_width] += correction
+        by_step[..., : step_correction.shape[-1]] += step_correction
         weights[:, 0] += centre
         variance = error / max(self.total, 1) + NOISE_FLOOR**2 * spread + 1e-12
         return Fit(
@@ -160,8 +184,8 @@ class Ladder:
             max(1.0, disagreement / variance),
         )
 
-    def _fit_teams(self, residuals: Tensor, spread: float) -> tuple[Tensor, float]:
-        """Layer 4's weights `[actions, leading features]`, and the noise that it leaves."""
+    def _fit_teams(self, residuals: Tensor, spread: float) -> tuple[Tensor, Tensor, float]:
+        """The weights of layers 4 and 5 on the leading features, and the noise that they leave."""
         residuals, rows = residuals * self.has_moves, max(1, int(self.has_moves.sum()))
         if self.by_states is not None:
             # What the states alone predict is misfit, or agents joining, and no action's doing.
@@ -171,15 +195,33 @@ class Ladder:
             residuals = residuals - self.state_design @ misfit.float()
         residuals = residuals * self.sides
         error, moments = float(residuals.square().sum()), (residuals @ self.team_design).double()
+        floor = NEGLIGIBLE**2 * spread / self.experience.head_count
+        hurdle = WORTH_A_LAYER * float(residuals[1].square().sum()) + floor * int(
+            self.sides[1].sum()
+        )
         if self.tuning:
-            floor = NEGLIGIBLE**2 * spread / self.experience.head_count
-            held_error = float(residuals[1].square().sum())
-            self.team.tune(moments, WORTH_A_LAYER * held_error + floor * int(self.sides[1].sum()))
+            self.team.tune(moments, hurdle)
             if self.by_states is not None:
                 self.team.refine(moments, error / rows, WORTH_A_LAYER * error + floor * rows)
         weights = self.team.weights(moments)
-        error -= float(weights @ (2 * moments.sum(0) - self.team.whole.gram @ weights))
-        return weights.view(self.experience.n_actions, -1), math.sqrt(max(0.0, error) / rows)
+        error -= self.team.explained(moments, weights)
+        steps, actions = self.experience.n_steps, self.experience.n_actions
+        by_step = weights.new_zeros(steps, actions, 0)
+        if self.step_teams is not None:
+            residuals = residuals - self.team_design @ weights.float() * self.sides
+            moments = self._by_step(lambda design, targets: targets @ design, residuals)
+            if self.tuning:
+                self.step_teams.tune(moments, hurdle)
+            by_step = self.step_teams.weights(moments)
+            error -= self.step_teams.explained(moments, by_step)
+            by_step = by_step.view(steps, actions, -1)
+        return weights.view(actions, -1), by_step, math.sqrt(max(0.0, error) / rows)
+
+    def _by_step(self, statistic: Callable[[Tensor, Tensor], Tensor], values: Tensor) -> Tensor:
+        """`[2, steps, ...]`: a statistic of layer 5's design and `values` `[2, teams]`."""
+        sizes = self.experience.teams.step.bincount(minlength=self.experience.n_steps).tolist()
+        parts = zip(self.step_design.split(sizes), values.split(sizes, 1), strict=True)
+        return torch.stack([statistic(rows.double(), part.double()) for rows, part in parts], 1)
 
     def state_weights(self, team_targets: Tensor) -> Tensor:
         """`[D]`: regress one target a team on its mean features, whatever the actions."""

@@ -37,6 +37,7 @@ class Planner:
 
     Args:
         reward_range: The team's reward lies within it, in `experience`'s units.
+        seasonal: The task changes with the step.
     """
 
     def __init__(
@@ -46,12 +47,13 @@ class Planner:
         credit: Credit,
         ridge: float | None,
         reward_range: tuple[float, float] | None,
+        seasonal: bool,
     ) -> None:
         self.experience, self.states, self.credit = experience, states, credit
         self.reward_range = reward_range
         moves, teams = experience.moves, experience.teams
         everyone, confounded = torch.ones_like(moves.known), credit.persistence > 0
-        self.now = Ladder(experience, states.features, everyone, ridge, confounded)
+        self.now = Ladder(experience, states.features, everyone, ridge, confounded, seasonal)
         self.gains = self.now.fit(credit.gains, credit.unexplained)
         self.now.tuning = False
         self.refunds = self.now.fit(credit.refunds, torch.zeros_like(credit.unexplained))

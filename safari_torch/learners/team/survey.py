@@ -30,6 +30,8 @@ SMALLEST_CARRY_OVER, SMALLEST_UNEXPLAINED = 0.3, 0.3
 # The reward is understood if this share of its variance is left, and a log is narrow if a clone
 # leaves this share of its actions' entropy.
 UNDERSTOOD, NARROW = 0.85, 0.75
+# A step stands out if its error is this many times the mean.
+ODD_STEP = 3.0
 LARGEST_PERSISTENCE, FEWEST_PAIRS = 0.985, 40
 # Agents' own rewards are set aside only if the team's model cuts their error by this factor.
 TEAM_MODEL_ADVANTAGE = 0.8
@@ -45,6 +47,7 @@ class Findings:
 
     surroundings: Surroundings
     reward_changes_with_step: bool
+    seasonal: bool  # Rewards or moves change with the step.
     persistence: float
     use_own_rewards: bool
 
@@ -124,18 +127,22 @@ class _Survey:
         )
         return self._judge()
 
-    def _errors(self, network: Network, batch: TeamBatch, shown: _Shown) -> _Errors:
+    def _errors(
+        self, network: Network, batch: TeamBatch, shown: _Shown, crowds_of: Tensor | None = None
+    ) -> _Errors:
         moves, own = batch.moves, self.surroundings.own
         seen = (self.surroundings if shown.place else self.placeless)(moves.source)
         near = _nearest(seen) * shown.neighbours
-        seen = seen._replace(crowd=seen.crowd * shown.crowd)
+        crowd = (
+            seen.crowd if crowds_of is None else self.surroundings.crowds[crowds_of[batch.places]]
+        )
+        seen = seen._replace(crowd=crowd * shown.crowd)
         steps = self.experience.teams.step[moves.team] if shown.step else None
         flags = own.new_tensor([shown.crowd, shown.neighbours, shown.place]).expand(len(moves), 3)
         outputs = network(seen, steps, self.batches.actions(moves.action), near, flags)
         change, own_reward, team_terms = outputs.split([own.shape[1], 1, 2], 1)
-        change = (change - (own[moves.target] - own[moves.source]) / self.pace) * (
-            moves.target != GONE
-        )[:, None]
+        moved = (own[moves.target] - own[moves.source]) / self.pace
+        change = (change - moved) * (moves.target != GONE)[:, None]
         own_reward = own_reward - moves.reward[:, None]
         predicted = batch.sums(self.levels + self.gain * self.spreads * team_terms)
         residuals = (self.targets[batch.teams] - predicted) * self.weights[batch.teams]
@@ -145,48 +152,65 @@ class _Survey:
         )
 
     def _judge(self) -> tuple[float, Findings]:
-        batches = self.batches
-        checked = batches.of(batches.checked)
-        shown = _Shown()
-        kept = self._errors(self.network, checked, shown)
-        persistence, use_own_rewards = self._persistence(kept, batches.checked)
-
-        def losses(errors: _Errors) -> Tensor:
-            """The agents' errors, and last the error in the team's reward."""
-            mix = self.spreads * self.spreads.new_tensor([1 - persistence, persistence])
-            innovation = errors.team[:, :2] @ mix / mix.norm()
-            if use_own_rewards:
-                innovation = errors.team[:, 2]
-            elif persistence:
-                innovation = innovation * batches.follows[batches.checked]
-            return torch.cat([errors.agents, innovation.square()[:, None]], 1)
-
-        # One part at a time, so that of two which tell the same, one stays.
-        gains, matters = {}, {}
+        """The gain from neighbours, and the findings."""
+        self.checked = self.batches.of(self.batches.checked)
+        self.steps = self.experience.teams.step[self.checked.teams]
+        errors = self._errors(self.network, self.checked, _Shown())
+        self.persistence, self.use_own_rewards = self._persistence(errors, self.checked.teams)
         evidence = dict(EVIDENCE)
-        if persistence:  # Neighbours may show what the agent's own state hides.
+        if self.persistence:  # Neighbours may show what the agent's own state hides.
             evidence["neighbours"] = WEAK
         if self.experience.merged:  # Few states give a summary too small to tell episodes by.
             evidence["crowd"] = WEAK
-        for part, (smallest, standard_errors) in evidence.items():
+
+        # One part at a time, so that of two which tell the same, one stays.
+        shown, kept, rises, matters = _Shown(), self._losses(_Shown()), {}, {}
+        for part, needed in evidence.items():
             fewer = shown._replace(**{part: False})
-            hidden = self._errors(self.network, checked, fewer)
-            rise = losses(hidden) - losses(kept)
-            noise = standard_errors * rise.std(0, correction=0) / len(rise) ** 0.5
-            gains[part], matters[part] = rise.mean(0), rise.mean(0) > noise.clamp_min(smallest)
+            hidden = self._losses(fewer)
+            rises[part] = hidden - kept
+            matters[part] = _is_clear(rises[part], *needed)
+            if part == "crowd":
+                matters[part] &= self._is_more_than_a_clock(shown, kept, rises[part])
             if not matters[part].any():
                 shown, kept = fewer, hidden
 
         seen = self.surroundings.without_neighbours()
         if shown.neighbours:
             # A model that has not understood the reward cannot vouch that places do not matter.
-            understood = losses(kept)[:, -1].mean() < UNDERSTOOD
-            relative = understood and not shown.place and not self._is_narrow()
+            relative = kept[:, -1].mean() < UNDERSTOOD and not shown.place and not self._is_narrow()
             seen = self.placeless if relative else self.surroundings.without_districts()
         seen = seen if shown.crowd else seen.without_crowd()
         with_step = bool(matters["step"][-2:].any())
-        findings = Findings(seen, with_step, persistence, use_own_rewards)
-        return float(gains["neighbours"].sum()), findings
+        if not self.persistence:
+            # A short fit can miss a pay-off at one late step, which then stands out in its errors.
+            by_step = self.steps.bincount(kept[:, -1]) / self.steps.bincount().clamp_min(1)
+            with_step |= bool(by_step.max() > ODD_STEP * by_step.mean().clamp_min(0.05))
+        findings = Findings(
+            seen, with_step, with_step or shown.step, self.persistence, self.use_own_rewards
+        )
+        return float(rises["neighbours"].mean(0).sum()), findings
+
+    def _losses(self, shown: _Shown, crowds_of: Tensor | None = None) -> Tensor:
+        """For each held-out team, its agents' errors and last the error in its reward."""
+        errors = self._errors(self.network, self.checked, shown, crowds_of)
+        mix = self.spreads * self.spreads.new_tensor([1 - self.persistence, self.persistence])
+        innovation = errors.team[:, :2] @ mix / mix.norm()
+        if self.use_own_rewards:
+            innovation = errors.team[:, 2]
+        elif self.persistence:
+            innovation = innovation * self.batches.follows[self.checked.teams]
+        return torch.cat([errors.agents, innovation.square()[:, None]], 1)
+
+    def _is_more_than_a_clock(self, shown: _Shown, kept: Tensor, otherwise: Tensor) -> Tensor:
+        """Whether errors rise when teams get the crowd of another team at the same step."""
+        places = torch.arange(len(self.steps), device=self.steps.device)
+        first, last = (
+            torch.searchsorted(self.steps, self.steps, right=end) for end in (False, True)
+        )
+        partners = first + last - 1 - places
+        rise = self._losses(shown, self.checked.teams[partners]) - kept
+        return _is_clear(rise.where((partners != places)[:, None], otherwise), *WEAK)
 
     def _is_narrow(self) -> bool:
         """Whether actions are so predictable that the policy must clone, and see all there is."""
@@ -232,6 +256,12 @@ class _Survey:
             if left > TEAM_MODEL_ADVANTAGE * _regress(own, own_before)[1]:
                 return 0.0, True
         return min(persistence, LARGEST_PERSISTENCE), False
+
+
+def _is_clear(rise: Tensor, smallest: float, standard_errors: float) -> Tensor:
+    """`[teams, targets] -> [targets]`: whether the mean rise is both large and significant."""
+    noise = standard_errors * rise.std(0, correction=0) / len(rise) ** 0.5
+    return rise.mean(0) > noise.clamp_min(smallest)
 
 
 def _nearest(seen: Inputs) -> Tensor:

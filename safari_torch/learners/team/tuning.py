@@ -12,7 +12,10 @@ from safari_torch.learners.team.planning import Plan, Planner
 # Γ is a one-sided 95% bound if the posterior is calibrated.
 CALIBRATED_BETA, LARGEST_BETA = 1.645, 3.0
 PRIOR_WEIGHTS = (0.0, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
-PILOT_PRIOR_WEIGHT = 0.03
+# The pilot measures the noise that scales Γ, and its own Γ would add to that noise. So it has
+# none, unless something hidden drives the reward and unguarded values cannot be trusted.
+PLAIN_PILOT = {"beta": 0.0, "prior_weight": 0.03}
+CAUTIOUS_PILOT = {"beta": CALIBRATED_BETA, "prior_weight": 3.03}
 DISCOUNTS = (0.8, 0.95)
 # A shorter view may give up this share of the gain that the undiscounted values promise.
 AFFORDABLE_REGRET = 0.3
@@ -35,7 +38,7 @@ def tune(planner: Planner, given: Choices) -> tuple[PessimisticHead, float, Tens
     """
     longest = 1.0 if given.discount is None else given.discount
     hidden = planner.credit.persistence > 0
-    head = PessimisticHead(beta=CALIBRATED_BETA, prior_weight=PILOT_PRIOR_WEIGHT + 3 * hidden)
+    head = PessimisticHead(**(CAUTIOUS_PILOT if hidden else PLAIN_PILOT))
     pilot = plan = planner.solve(longest, head)
     beta = min(LARGEST_BETA, CALIBRATED_BETA * math.sqrt(pilot.dispersion))
     planner.settle(pilot, beta)
