@@ -3,7 +3,8 @@
     python benchmarks/exact_fit.py
 
 The plain fit evaluates one dense pair kernel a step, averages it and shares it among the actions.
-It is timed on a few steps and scaled up, as each step costs the same. Both use float64.
+It is timed on a few steps and scaled up, as each step costs the same, with that kernel in float64
+and in float32. The difference in Q is against the former, in rewards mapped onto [0, 1].
 """
 
 import multiprocessing
@@ -20,19 +21,19 @@ from safari_torch.embeddings.kernels import KERNELS
 from safari_torch.envs import Navigation
 
 EPISODES, LENGTHSCALE, BETA, RIDGE, REWARDS = 500, 3.0, 0.01, 0.5, (-80.0, 0.0)
-PLAIN_STEPS = {15: 4, 30: 2, 100: 1}
+PLAIN_STEPS = {15: 50, 30: 4, 100: 1}
 PLAIN_PAIRS = 1 << 26
 
 
 @torch.no_grad()
-def plain_fit(log, steps):
+def plain_fit(log, steps, dtype):
     """The values of the representatives, `steps` steps before the end."""
-    kernel = gpytorch.kernels.RBFKernel().double()
+    kernel = gpytorch.kernels.RBFKernel().to(dtype)
     kernel.lengthscale = LENGTHSCALE
     values = torch.zeros(len(log), dtype=torch.float64)
     for left in range(1, steps + 1):
         step = log.n_steps - left
-        states = log.observations[:, step].double()
+        states = log.observations[:, step].to(dtype)
         own, crowds, size = states[:, 0], states[:, 1:], log.n_agents - 1
         points = crowds.flatten(0, 1)
         blocks = [
@@ -42,7 +43,7 @@ def plain_fit(log, steps):
             .mean((1, 3))
             for some in crowds.split(PLAIN_PAIRS // (size * len(points)))
         ]
-        gram = kernel(own).to_dense() * torch.cat(blocks)
+        gram = (kernel(own).to_dense() * torch.cat(blocks)).double()
         targets = (log.team_rewards[:, step] - REWARDS[0]) / (REWARDS[1] - REWARDS[0]) + values
         q = []
         for action in range(log.n_actions):
@@ -62,16 +63,16 @@ def compare(agents):
     policy = learner.fit(log)
     ours = time.perf_counter() - began
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    began = time.perf_counter()
-    values = plain_fit(log, steps)
-    plain = (time.perf_counter() - began) * log.n_steps / steps
+    row = f"| {agents} | {ours:.1f} |"
+    for dtype in (torch.float32, torch.float64):
+        began = time.perf_counter()
+        values = plain_fit(log, steps, dtype)
+        plain = (time.perf_counter() - began) * log.n_steps / steps
+        row += f" {plain:.0f} ({plain / ours:.1f}×) |"
     step = log.n_steps - steps
-    error = (
-        (policy.q_values(log.observations[:9, step], step)[:, 0].amax(-1) - values[:9]).abs().max()
-    )
-    return (
-        f"| {agents} | {ours:.1f} | {plain:.0f} | {plain / ours:.1f} | {memory:.2f} | {error:.0e} |"
-    )
+    found = policy.q_values(log.observations[:20, step], step)[:, 0].amax(-1)
+    error = (found - values[:20]).abs().max() / (REWARDS[1] - REWARDS[0])
+    return f"{row} {memory:.2f} | {error:.0e} |"
 
 
 def feature_errors():
@@ -90,7 +91,9 @@ def feature_errors():
 
 if __name__ == "__main__":
     print(f"threads: {torch.get_num_threads()}")
-    print("| agents | ours, s | plain, s | ratio | our peak, GB | difference in Q |")
+    print(
+        "| agents | ours, s | plain float32, s | plain float64, s | our peak, GB | difference in Q |"
+    )
     for count in PLAIN_STEPS:
         # A fresh process each time, so that the peak memory is that fit's own.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -55,6 +55,15 @@ def test_exact_products_match_the_oracle_across_blocks(name, block, monkeypatch)
     np.testing.assert_allclose(embedding(left, None, present), gram, atol=1e-6)
 
 
+def test_float32_is_used_only_within_the_tolerance():
+    populations = crowds(6, 20)
+    for lengthscale, rounds in ((2.0, True), (0.05, False)):
+        kernel = make_kernel("rbf", lengthscale)
+        error = MeanEmbedding(kernel, 1e-5)(populations) - MeanEmbedding(kernel)(populations)
+        assert error.abs().max() < 1e-6
+        assert error.any() == rounds
+
+
 @pytest.mark.parametrize("active_dims", [None, (0, 2)])
 def test_a_users_kernel_plugs_in(active_dims):
     dims = 3 if active_dims is None else 2

@@ -51,6 +51,10 @@ def test_matches_with_more_than_800_episodes():
     assert_same(*literal(random_log(900, steps=2, agents=3, actions=2), ridge=0.01))
 
 
+def test_matches_with_crowds_large_enough_for_float32_pairs():
+    assert_same(*literal(random_log(80, steps=8, agents=14)))
+
+
 def test_matches_with_absent_agents_own_rewards_and_an_unused_action():
     log = random_log(25, agents=5)
     present = torch.rand(log.present.shape, generator=seeded()) < 0.6

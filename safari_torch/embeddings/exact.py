@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from safari_torch.embeddings.kernels import pairwise
 
 # Pair values are made and summed a block at a time, while the block is still in the cache.
-CPU_BLOCK, GPU_BLOCK = 512, 8192
+CPU_BLOCK, GPU_BLOCK = 1152, 8192
 # Two to this power is exactly 0, and unlike -inf it is safe in a matrix product.
 ABSENT_EXPONENT = -1e4
 
@@ -31,6 +31,10 @@ class MeanEmbedding(nn.Module):
     `<μ(X), μ(Y)> = mean_ij k(x_i, y_j)`, over the agents that are present. It is invariant to
     the order of agents, and differentiable in the states and the kernel's parameters.
 
+    Args:
+        tolerance: The rounding error allowed in one kernel value. An RBF kernel's values are
+            computed in float32, at a third of the cost, wherever that stays within it.
+
     Example:
         >>> from safari_torch.embeddings import make_kernel
         >>> crowds = torch.zeros(4, 10, 2, dtype=torch.float64)
@@ -38,9 +42,9 @@ class MeanEmbedding(nn.Module):
         torch.Size([4, 4])
     """
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: Kernel, tolerance: float = 0.0) -> None:
         super().__init__()
-        self.kernel = kernel
+        self.kernel, self.tolerance = kernel, tolerance
 
     def forward(
         self,
@@ -89,24 +93,35 @@ class MeanEmbedding(nn.Module):
         return block_sums
 
     def _rbf(self, first: tuple[Tensor, Tensor], second: tuple[Tensor, Tensor]) -> BlockSums:
-        """One matrix product gives `log2(share_i · share_j · k(x_i, y_j))` for a whole block."""
+        """One matrix product gives `log2 k(x_i, y_j)` for a whole block."""
         centre = (second[0] * second[1][..., None]).sum((0, 1)) / second[1].sum().clamp_min(1)
         unit = self.kernel.lengthscale[0].to(centre) * math.sqrt(math.log(2))
 
-        def extend(states: Tensor, share: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            scaled = (states - centre) / unit
-            own = share.log2().clamp_min(ABSENT_EXPONENT) - scaled.square().sum(-1) / 2
-            return scaled, own[..., None], torch.ones_like(own)[..., None]
+        def extend(states: Tensor, share: Tensor) -> tuple[Tensor, Tensor, float]:
+            there = share[..., None] > 0
+            scaled = (states - centre) / unit * there
+            squares = scaled.square().sum(-1, keepdim=True)
+            largest = float(squares.max()) if squares.numel() else 0.0
+            return scaled, (-squares / 2).where(there, ABSENT_EXPONENT), largest
 
-        left = torch.cat(extend(*first), -1)
-        scaled, own, ones = extend(*second)
-        right = torch.cat([scaled, ones, own], -1)
+        ours = extend(*first)
+        theirs = ours if second is first else extend(*second)
+        rounding = torch.finfo(torch.float32).eps * (1 + max(ours[2], theirs[2]))
+        dtype = torch.float32 if rounding <= self.tolerance else centre.dtype
+        left = torch.cat([*ours[:2], torch.ones_like(ours[1])], -1).to(dtype)
+        right = torch.cat([theirs[0], torch.ones_like(theirs[1]), theirs[1]], -1).to(dtype)
+        left_shares, right_shares = first[1].amax(1, keepdim=True), second[1].amax(1)
         scratch = left.new_empty(0)
 
         def block_sums(rows: slice, columns: slice) -> Tensor:
             above, beside = left[rows], right[columns]
-            pairs = torch.mm(above.flatten(0, 1), beside.flatten(0, 1).T, out=scratch.resize_(0))
-            by_left = pairs.exp2_().view(*above.shape[:2], -1).sum(1)
-            return by_left.view(-1, *beside.shape[:2]).sum(-1)
+            # Batched by population, so that each thread keeps to its own part of the block.
+            across = beside.flatten(0, 1).T.expand(len(above), -1, -1)
+            if above.shape[1] == 1:
+                above, across = above.transpose(0, 1), across[:1]
+            pairs = torch.bmm(above, across, out=scratch.resize_(0)).exp2_()
+            by_left = pairs.view(-1, left.shape[1], pairs.shape[-1]).sum(1)
+            sums = by_left.view(-1, *beside.shape[:2]).sum(-1)
+            return sums * left_shares[rows] * right_shares[columns]
 
         return block_sums

@@ -21,6 +21,8 @@ from safari_torch.posteriors.gram import GramPosterior
 from safari_torch.seeding import stream
 
 LENGTHSCALE_SAMPLE = 1024
+# Rounding in single kernel values averages out over two crowds, and the ridge damps the rest.
+ROUNDING_PER_RIDGE, ENOUGH_TO_AVERAGE = 1e-5, 12
 # The policy keeps a Cholesky factor for each step and action: 8 GB at this limit.
 MAX_FACTOR_ENTRIES = 10**9
 MAX_EPISODES = 15_000
@@ -113,7 +115,9 @@ class _StepRegression:
         crowds = self.scaling(log.observations[episodes, step]).where(present[..., None], 0)
         own = crowds[torch.arange(len(episodes), device=log.device), leader]
         crowds, others = _without(crowds, present, leader)
-        gram = pairwise(self.kernel, own, own) * MeanEmbedding(self.kernel)(crowds, None, others)
+        tolerance = ROUNDING_PER_RIDGE * ridge if crowds.shape[1] >= ENOUGH_TO_AVERAGE else 0.0
+        embedding = MeanEmbedding(self.kernel, tolerance)
+        gram = pairwise(self.kernel, own, own) * embedding(crowds, None, others)
 
         targets, known = (array[episodes] for array in self._targets(step, next_values))
         actions = log.actions[episodes, step, leader].where(known, -1)
