@@ -56,6 +56,15 @@ TABLES = {
         SEEDS,
     ),
     "time": (variants(quick={"effort": 0.15}), LOGS, SEEDS),
+    "linear": (
+        {
+            f"β = {beta}": Case("paper", "linear", 10, settings={"kernel": "linear", "beta": beta})
+            for beta in (1.0, 0.0)
+        },
+        {f"medium, {count}": {"episodes": count} for count in (30, 100, 1000)}
+        | {"expert, 100": {"quality": "expert", "episodes": 100}},
+        FEWER_SEEDS,
+    ),
     "further": (OURS | variants(disguised={"disguised": True}), FURTHER, FEWER_SEEDS),
     "ablation": (
         variants(**{name: {"effort": 0.2, **changes} for name, changes in ABLATIONS.items()}),
@@ -73,11 +82,12 @@ def cell_cases(row, column, seeds):
 
 
 def summary(cases):
-    """Mean ± standard deviation of the score (epidemic: sub-optimality), and the fit's time."""
+    """Mean ± standard deviation of the score or the exact sub-optimality, and the fit's time."""
     results = [case.result() for case in cases if case.path.exists()]
     if len(results) < 2:
         return "not run"
-    key, digits = ("suboptimality", 3) if cases[0].task == "epidemic" else ("score", 1)
+    exact = results[0]["reference"] == "optimal"
+    key, digits = ("suboptimality", 3) if exact else ("score", 1)
 
     def spread(name):
         values = [result[name] for result in results]

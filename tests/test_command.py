@@ -105,12 +105,13 @@ def test_the_command_and_python_have_the_same_defaults():
         ("seed=[", "seed=["),
     ],
 )
-def test_mistakes_get_one_line(run, words, message):
+def test_mistakes_get_one_line(run, capsys, words, message):
     with pytest.raises(SystemExit) as stop:
         run(f"{SMALL} {words}")
     assert stop.value.code.startswith("error: ")
     assert message in stop.value.code
     assert "\n" not in stop.value.code
+    assert not capsys.readouterr().err
 
 
 def test_the_default_job_fills_its_folder_and_tensorboard(run, capsys):

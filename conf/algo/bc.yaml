@@ -1,3 +1,3 @@
 # Behaviour cloning.
 defaults:
-  - bc_schema
+  - /hydra/schema/bc@_here_

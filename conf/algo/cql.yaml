@@ -1,3 +1,3 @@
 # Conservative Q-learning; algo.team=false makes agents learn independently.
 defaults:
-  - cql_schema
+  - /hydra/schema/cql@_here_

@@ -1,3 +1,3 @@
 # Algorithm 1 of the paper, exactly.
 defaults:
-  - paper_schema
+  - /hydra/schema/paper@_here_

@@ -1,3 +1,3 @@
 # The default: team SAFARI, with settings chosen from the log.
 defaults:
-  - safari_schema
+  - /hydra/schema/safari@_here_

@@ -1,6 +1,6 @@
 # The reference, with one action in ten made random.
 defaults:
-  - logged_schema
+  - /hydra/schema/logged@_here_
   - _self_
 
 name: expert

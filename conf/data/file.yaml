@@ -1,3 +1,3 @@
 # Your own log, at data.path.
 defaults:
-  - file_schema
+  - /hydra/schema/file@_here_

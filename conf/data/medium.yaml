@@ -1,6 +1,6 @@
 # A poor logging policy with some skill.
 defaults:
-  - logged_schema
+  - /hydra/schema/logged@_here_
   - _self_
 
 name: medium

@@ -1,6 +1,6 @@
 # The reference, with all, 70% or 10% of an episode's actions made random.
 defaults:
-  - logged_schema
+  - /hydra/schema/logged@_here_
   - _self_
 
 name: mixed

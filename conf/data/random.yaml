@@ -1,6 +1,6 @@
 # Uniformly random actions.
 defaults:
-  - logged_schema
+  - /hydra/schema/logged@_here_
   - _self_
 
 name: random

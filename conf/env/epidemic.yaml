@@ -1,3 +1,3 @@
 # An SIS epidemic, with an exact optimum.
 defaults:
-  - epidemic_schema
+  - /hydra/schema/epidemic@_here_

@@ -1,3 +1,3 @@
 # A linear mean-field MDP, with an exact optimum.
 defaults:
-  - linear_schema
+  - /hydra/schema/linear@_here_

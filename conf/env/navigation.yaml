@@ -1,3 +1,3 @@
 # The paper's task: agents spread out to cover landmarks.
 defaults:
-  - navigation_schema
+  - /hydra/schema/navigation@_here_

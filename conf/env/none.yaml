@@ -1,3 +1,3 @@
 # No simulator: learn from data=file alone.
 defaults:
-  - none_schema
+  - /hydra/schema/none@_here_

@@ -1,3 +1,3 @@
 # Any ParallelEnv: env.factory=module:callable, with env.kwargs.*
 defaults:
-  - pettingzoo_schema
+  - /hydra/schema/pettingzoo@_here_

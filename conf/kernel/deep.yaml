@@ -1,6 +1,6 @@
 # Learned features, plus an RBF kernel on the raw state.
 defaults:
-  - kernel_schema
+  - /hydra/schema/kernel@_here_
   - _self_
 
 name: deep

@@ -1,6 +1,6 @@
 # The Laplace kernel: polynomial spectrum.
 defaults:
-  - kernel_schema
+  - /hydra/schema/kernel@_here_
   - _self_
 
 name: laplace

@@ -1,6 +1,6 @@
 # The normalised linear kernel: finite spectrum.
 defaults:
-  - kernel_schema
+  - /hydra/schema/kernel@_here_
   - _self_
 
 name: linear

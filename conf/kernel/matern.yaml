@@ -1,6 +1,6 @@
 # The Matérn kernel of smoothness 5/2: polynomial spectrum.
 defaults:
-  - kernel_schema
+  - /hydra/schema/kernel@_here_
   - _self_
 
 name: matern

@@ -1,6 +1,6 @@
 # The normalised neural tangent kernel: polynomial spectrum.
 defaults:
-  - kernel_schema
+  - /hydra/schema/kernel@_here_
   - _self_
 
 name: ntk

@@ -1,6 +1,6 @@
 # The Gaussian kernel: exponential spectrum.
 defaults:
-  - kernel_schema
+  - /hydra/schema/kernel@_here_
   - _self_
 
 name: rbf

@@ -128,22 +128,19 @@ class JobConfig:
     device: str = "auto"
 
 
-SCHEMAS: dict[str, dict[str, type]] = {
-    "env": {
-        "navigation": NavigationConfig,
-        "epidemic": EpidemicConfig,
-        "linear": LinearConfig,
-        "pettingzoo": PettingZooConfig,
-        "none": NoEnvConfig,
-    },
-    "data": {"logged": LoggedConfig, "file": FileConfig},
-    "kernel": {"kernel": KernelConfig},
-    "algo": {
-        "safari": SafariConfig,
-        "paper": PaperConfig,
-        "bc": CloningConfig,
-        "cql": ConservativeConfig,
-    },
+SCHEMAS = {
+    "navigation": NavigationConfig,
+    "epidemic": EpidemicConfig,
+    "linear": LinearConfig,
+    "pettingzoo": PettingZooConfig,
+    "none": NoEnvConfig,
+    "logged": LoggedConfig,
+    "file": FileConfig,
+    "kernel": KernelConfig,
+    "safari": SafariConfig,
+    "paper": PaperConfig,
+    "bc": CloningConfig,
+    "cql": ConservativeConfig,
 }
 
 
@@ -151,9 +148,9 @@ def register() -> None:
     """Tell Hydra the schemas, and the defaults that follow from another group's choice."""
     store = ConfigStore.instance()
     store.store("job_schema", JobConfig)
-    for group, schemas in SCHEMAS.items():
-        for name, schema in schemas.items():
-            store.store(f"{name}_schema", schema, group=group)
+    for name, schema in SCHEMAS.items():
+        # Under hydra/, so that --help does not offer them as choices.
+        store.store(name, schema, group="hydra/schema")
     logs = {"pettingzoo": "random", "none": "file"}
     OmegaConf.register_new_resolver(
         "default_data", lambda env: logs.get(env, "medium"), replace=True

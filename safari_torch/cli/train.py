@@ -10,6 +10,7 @@ from typing import Any
 import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, OverrideParseException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -18,6 +19,7 @@ from safari_torch.errors import LogError, SafariError, require
 
 # Keys that take any name below them, which Hydra would otherwise want a plus sign for.
 OPEN_KEYS = ("env.kwargs.",)
+MISTAKES = (SafariError, HydraException, OmegaConfBaseException, OSError)
 
 
 def config_folder() -> Path:
@@ -35,7 +37,7 @@ def main() -> None:
     sys.path.append(str(Path.cwd()))
     try:
         hydra.main(str(config_folder()), "config", version_base="1.3")(_run)()
-    except (SafariError, HydraException, OmegaConfBaseException, OSError) as error:
+    except MISTAKES as error:
         sys.exit(f"error: {one_line(error)}")
 
 
@@ -47,8 +49,7 @@ def one_line(error: BaseException) -> str:
     if not isinstance(error, SafariError):
         if isinstance(error.__cause__, OmegaConfBaseException):
             text = f"{text.splitlines()[0].rstrip('.')}: {error.__cause__}"
-        text = re.split(r"\n\s*(?:full_key:|Config search path:|See https)", text)[0]
-        text = re.sub(r"\s+\w+_schema\b", "", text)
+        text = re.split(r"\n\s*(?:full_key:|Config search path:|See https)|, set env var", text)[0]
     return " ".join(text.split())
 
 
@@ -72,7 +73,14 @@ def checked(config: DictConfig) -> dict[str, Any]:
 
 
 def _run(config: DictConfig) -> None:
-    plain = checked(config)
-    from safari_torch.cli.job import run_job  # Loads torch, which takes seconds.
+    folder = Path(HydraConfig.get().runtime.output_dir)
+    try:
+        plain = checked(config)
+        from safari_torch.cli.job import run_job  # Loads torch, which takes seconds.
 
-    run_job(plain, Path(HydraConfig.get().runtime.output_dir))
+        run_job(plain, folder)
+    except MISTAKES as error:
+        # In a sweep, Hydra runs the other jobs and then names the one that failed.
+        if HydraConfig.get().mode == RunMode.MULTIRUN:
+            raise
+        sys.exit(f"error: {one_line(error)}")

@@ -26,8 +26,8 @@ FRAME_MILLISECONDS = 100
 def progress(items: Sequence[Item], description: str) -> Iterable[Item]:
     """A progress bar, once the work has taken a moment."""
     # A cluster's log file gets an update now and then, not several a second.
-    interval = 0.2 if sys.stdout.isatty() else 5.0
-    return tqdm(items, description, leave=False, delay=1, mininterval=interval, file=sys.stdout)
+    interval = 0.2 if sys.stderr.isatty() else 5.0
+    return tqdm(items, description, leave=False, delay=1, mininterval=interval)
 
 
 class Board(Monitor):
