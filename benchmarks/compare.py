@@ -65,6 +65,24 @@ TABLES = {
         | {"expert, 100": {"quality": "expert", "episodes": 100}},
         FEWER_SEEDS,
     ),
+    "pessimism": (
+        variants(**{name: ABLATIONS[name] for name in list(ABLATIONS)[:4]}),
+        {
+            "linear, 10 expert episodes": {
+                "task": "linear",
+                "agents": 10,
+                "quality": "expert",
+                "episodes": 10,
+            },
+            "epidemic, 50 expert episodes": {
+                "task": "epidemic",
+                "agents": 30,
+                "quality": "expert",
+                "episodes": 50,
+            },
+        },
+        FEWER_SEEDS,
+    ),
     "further": (OURS | variants(disguised={"disguised": True}), FURTHER, FEWER_SEEDS),
     "ablation": (
         variants(**{name: {"effort": 0.2, **changes} for name, changes in ABLATIONS.items()}),

@@ -91,9 +91,7 @@ def feature_errors():
 
 if __name__ == "__main__":
     print(f"threads: {torch.get_num_threads()}")
-    print(
-        "| agents | ours, s | plain float32, s | plain float64, s | our peak, GB | difference in Q |"
-    )
+    print("| agents | ours, s | plain float32, s | plain float64, s | peak, GB | difference in Q |")
     for count in PLAIN_STEPS:
         # A fresh process each time, so that the peak memory is that fit's own.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:

@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from pathlib import Path
 
 import gpytorch
 import numpy as np
@@ -10,7 +11,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from safari_torch import PaperSafari, Safari, SafariError, Trajectories, load_policy
+from safari_torch import (
+    PaperSafari,
+    Safari,
+    SafariError,
+    Trajectories,
+    load_policy,
+    load_trajectories,
+)
 from safari_torch.baselines.cloning import Cloning
 from safari_torch.baselines.conservative import ConservativeQ
 from safari_torch.envs import Epidemic, Navigation
@@ -120,6 +128,17 @@ def test_a_users_kernel_is_asked_for_and_checked(learner, tmp_path):
         load_policy(tmp_path, kernel=gpytorch.kernels.RBFKernel())
     reloaded = load_policy(tmp_path, kernel=Cauchy)
     assert torch.equal(reloaded.q_values(states, 0), policy.q_values(states, 0))
+
+
+@pytest.mark.parametrize("name", ["paper", "neighbours", "crowd", "bc"])
+def test_files_of_format_1_still_open_whole(name):
+    """These files are never regenerated: a change of format must keep reading them."""
+    folder = Path(__file__).parent / "format_1" / name
+    states = load_trajectories(folder / "log.npz").observations[:, 1]
+    expected = np.load(folder / "q_values.npy")
+    np.testing.assert_allclose(
+        load_policy(folder).q_values(states, 1), expected, rtol=1e-3, atol=1e-3
+    )
 
 
 def test_nothing_is_overwritten_unasked(tmp_path):

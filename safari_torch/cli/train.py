@@ -43,7 +43,7 @@ def main() -> None:
 
 def one_line(error: BaseException) -> str:
     """The error and its cause, without Hydra's and OmegaConf's accounts of their internals."""
-    text = str(error)
+    text: str = str(error)
     if isinstance(error, OverrideParseException):
         text = f"cannot read {error.override!s}: {text}"
     if not isinstance(error, SafariError):
