@@ -57,7 +57,7 @@ def checked(config: DictConfig) -> dict[str, Any]:
     """The resolved config as plain data, once nothing is missing or unknown."""
     missing = sorted(OmegaConf.missing_keys(config))
     require(not missing, f"{' and '.join(missing)} must be given")
-    for prefix, node in (("", config), *((f"{key}.", config[key]) for key in config)):
+    for prefix, node in (("", config), *((f"{key!s}.", config[key]) for key in config)):
         if isinstance(node, DictConfig):
             schema: Any = OmegaConf.get_type(node)
             require(schema is not dict, f"{prefix[:-1]} is not a config group")
