@@ -37,7 +37,7 @@ class Orchard(Task):
         return torch.stack([(age + 1) * (actions != 2), soil, noise], -1), profit
 
     def reference(self):
-        """A rule found by search over its four thresholds; not the optimum."""
+        """A rule with four thresholds, set by reasoning; not the optimum."""
 
         def act(view, generator):
             age, soil, _ = view.state.unbind(-1)

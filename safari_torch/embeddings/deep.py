@@ -5,7 +5,7 @@ from gpytorch.kernels import Kernel
 from torch import Tensor
 from torch.nn.functional import pad
 
-from safari_torch.embeddings.finite import choose_landmarks
+from safari_torch.embeddings.finite import blur, choose_landmarks
 from safari_torch.embeddings.kernels import pairwise
 from safari_torch.parts import Part
 
@@ -27,19 +27,24 @@ class MetaStateFeatures(Part):
 
     @classmethod
     def fit(cls, kernel: Kernel, own: Tensor, crowd: Tensor, count: int) -> "MetaStateFeatures":
-        """Choose at most `count` landmarks from a sample of logged meta states."""
+        """Choose at most `count` landmarks near a sample of logged meta states."""
         own, crowd = own.double(), crowd.double()
         spread = float(crowd.var(0, correction=0).sum().sqrt()) if crowd.shape[1] else 0.0
         scale = CROWD_LENGTHSCALE * spread or 1.0
 
-        def column(at: int) -> Tensor:
-            return _product(kernel, own, crowd / scale, own[[at]], crowd[[at]] / scale)[:, 0]
+        # The spread of own states is about √d, and should count as much as the crowd's.
+        weight = own.shape[1] ** 0.5
+        pool = blur(torch.cat([own, weight * crowd / scale], 1))
+        owns, crowds = pool[:, : own.shape[1]], pool[:, own.shape[1] :] / weight
 
-        picks, whitener = choose_landmarks(kernel(own, diag=True), column, count)
+        def column(at: int) -> Tensor:
+            return _product(kernel, owns, crowds, owns[[at]], crowds[[at]])[:, 0]
+
+        picks, whitener = choose_landmarks(kernel(owns, diag=True), column, count)
         fitted = cls(
             kernel=kernel,
-            own=own[picks],
-            crowd=crowd[picks] / scale,
+            own=owns[picks],
+            crowd=crowds[picks],
             crowd_scale=scale,
             whitener=whitener,
             familiar=0.0,

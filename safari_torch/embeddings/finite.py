@@ -12,6 +12,13 @@ from safari_torch.parts import Part
 
 # A landmark must add this share of the largest prior variance, or it only adds rounding noise.
 PIVOT_TOLERANCE = 1e-6
+BLURRED_OVER = 5
+
+
+def blur(rows: Tensor) -> Tensor:
+    """Replace each row `[rows, d]` by the mean of its nearest five, so that none is given away."""
+    found = torch.cdist(rows, rows).topk(min(BLURRED_OVER, len(rows)), largest=False).indices
+    return rows[found].mean(1)
 
 
 def choose_landmarks(

@@ -121,7 +121,9 @@ class Safari:
     ) -> TeamPolicy:
         """Everything after the network's training, in closed form."""
         planner, describer = self._planner(study, fit, model)
-        head, discount, noise = tune(planner, Choices(self.beta, self.prior_weight, self.discount))
+        coupled = study.findings.surroundings.encoder.crowd is not None
+        given = Choices(self.beta, self.prior_weight, self.discount)
+        head, discount, noise = tune(planner, given, coupled)
         return self._policy(study, planner, describer, head, discount, noise, monitor)
 
     def _planner(

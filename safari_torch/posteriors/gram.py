@@ -25,7 +25,8 @@ class GramPosterior(Part):
             "raise the ridge, or check the kernel",
         )
         coefficients = torch.cholesky_solve(targets[:, None], factor)[:, 0]
-        return cls(factor=factor, coefficients=coefficients, ridge=ridge)
+        # LAPACK's column-major layout would round differently from a reloaded policy's.
+        return cls(factor=factor.contiguous(), coefficients=coefficients.contiguous(), ridge=ridge)
 
     def mean(self, cross: Tensor) -> Tensor:
         """The queries' kernel values against the data, `[Q, N]`, give `[Q]`."""

@@ -99,6 +99,45 @@ class Planner:
         used, carried, remaining = scales[:, :3].T.contiguous()
         return Plan(weights, used, carried, remaining, dispersion, shares)
 
+    def belief(self, plan: Plan, rows: Tensor) -> Belief:
+        """The plan at the states `rows`, which are in order of step, each at its own step."""
+        steps = self.experience.teams.step[self.experience.states.team[rows]]
+        by_step = self.states.features[rows].split(steps.bincount().tolist())
+        mean = torch.cat([some @ plan.weights[step].float().T for step, some in enumerate(by_step)])
+        noise, legal = plan.noise.float()[steps, None], self.experience.states.legal[rows]
+        return Belief(mean, noise * self.widths[rows], legal, noise * self.states.log_prior[rows])
+
+    def team_residuals(self, plan: Plan, discount: float, mean: Tensor, values: Tensor) -> Tensor:
+        """`[teams]`: the centred Bellman errors of every state's Q̃ `mean` and value."""
+        experience, credit = self.experience, self.credit
+        moves, teams = experience.moves, experience.teams
+        carried = plan.carried.float()[teams.step]
+        goes_on = teams.step != (experience.horizon or 0) - 1
+        future, joining = self.future(values)
+        ahead = (discount * goes_on)[moves.team] * future
+        if credit.persistence:
+            ahead -= ((carried - 1) / credit.persistence)[moves.team] * credit.refunds
+        errors = carried[moves.team] * credit.gains + ahead - mean[moves.source, moves.action]
+        usable = moves.known | ~goes_on[moves.team]
+        errors = (errors - errors[usable].mean().nan_to_num(0)) * usable
+        residuals = experience.team_sums(errors) + carried * credit.unexplained
+        residuals += discount * goes_on * joining
+        return (residuals - residuals[teams.active].mean()) * teams.active
+
+    def future(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        """Each move's next value, and what joining agents add to each team's."""
+        experience = self.experience
+        states, teams = experience.states, experience.teams
+        if experience.horizon is None and not experience.agents_end:
+            # Only differences matter in the long run, and the level would grow without bound.
+            values = values - values.mean()
+        joining = torch.zeros_like(teams.reward)
+        if states.arrivals.any():
+            before = teams.previous[states.team]
+            joining.index_add_(0, before.clamp_min(0), values * states.arrivals * (before != GONE))
+        padded = torch.cat([values, values.new_zeros(1)])
+        return padded[experience.moves.target], joining / experience.head_count
+
     def in_reward_units(self, plan: Plan) -> Tensor:
         """The plan's weights for the value itself, in the log's units.
 
@@ -159,7 +198,7 @@ class _TeamRegression:
         ]
         dispersion = planner.gains.dispersion
         if next_values is not None and planner.later is not None:
-            future = planner.later.fit(*self._future(next_values))
+            future = planner.later.fit(*planner.future(next_values))
             weights += discount * weights_of(future)
             sources[2:] = discount * future.noise, discount * future.team_noise
             dispersion = future.dispersion if sources[2] > sources[0] else dispersion
@@ -183,17 +222,3 @@ class _TeamRegression:
             belief = belief._replace(bounds=(low, high), shares=heads, teams=experience.states.team)
         dimension = (planner.later or planner.now).effective_dimension()
         return Backup(belief, residual, dimension, experience.reward_unit)
-
-    def _future(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Each move's next value, and what joining agents add to each team's."""
-        experience = self.planner.experience
-        states, teams = experience.states, experience.teams
-        if experience.horizon is None and not experience.agents_end:
-            # Only differences matter in the long run, and the level would grow without bound.
-            values = values - values.mean()
-        joining = torch.zeros_like(teams.reward)
-        if states.arrivals.any():
-            before = teams.previous[states.team]
-            joining.index_add_(0, before.clamp_min(0), values * states.arrivals * (before != GONE))
-        padded = torch.cat([values, values.new_zeros(1)])
-        return padded[experience.moves.target], joining / experience.head_count

@@ -67,7 +67,7 @@ def study_log(
     if isinstance(kernel, str) and lengthscale is None and resolved.is_stationary:
         resolved = _sharpened(resolved, sample, landmarks)
     experience = lay_out(log, horizon, scaling, stream(seed, "held out"))
-    surroundings = Surroundings.fit(experience, resolved, sample)
+    surroundings = Surroundings.fit(experience, resolved, stream(seed, "crowd", log.device))
     generator = stream(seed, "training", log.device)
     findings = survey(experience, surroundings, mean_field, effort, generator, monitor)
     return Study(scaling, log.head_count / log.n_agents, resolved, experience, findings, generator)

@@ -10,11 +10,11 @@ from torch.nn.functional import pad
 
 from safari_torch.embeddings.crowd import CrowdSummary
 from safari_torch.embeddings.encoder import Encoder, Neighbourhood
-from safari_torch.embeddings.finite import FiniteMeanEmbedding
+from safari_torch.embeddings.finite import FiniteMeanEmbedding, blur
 from safari_torch.learners.team.experience import GONE, Experience
 from safari_torch.networks.layers import Inputs
 
-CROWD_FEATURES = 32
+CROWD_FEATURES, CROWD_SAMPLE = 32, 1024
 ROWS_PER_BLOCK = 1 << 13
 SAMPLE = 1 << 16
 # A column counts as a position if it is at least this slow, relative to the slowest.
@@ -52,9 +52,10 @@ class Surroundings:
     districts: Tensor  # [states, 1 or 0, varying columns]
 
     @classmethod
-    def fit(cls, experience: Experience, kernel: Kernel, sample: Tensor) -> "Surroundings":
-        """Own states and crowds, without neighbours. `sample` holds standardised states."""
+    def fit(cls, experience: Experience, kernel: Kernel, generator: torch.Generator) -> "Surroundings":
+        """Own states and crowds, without neighbours."""
         states, n_teams = experience.states, len(experience.teams)
+        sample = blur(thin(states.own, CROWD_SAMPLE, generator).double())
         limits = torch.stack([states.own.amin(0), states.own.amax(0)])
         encoder = Encoder(
             limits=limits,

@@ -30,6 +30,8 @@ SMALLEST_CARRY_OVER, SMALLEST_UNEXPLAINED = 0.3, 0.3
 # The reward is understood if this share of its variance is left, and a log is narrow if a clone
 # leaves this share of its actions' entropy.
 UNDERSTOOD, NARROW = 0.85, 0.75
+# Decisions follow the crowd if seeing it leaves a clone this share of its surprise.
+FOLLOWS_CROWD = 0.93
 # A step stands out if its error is this many times the mean.
 ODD_STEP = 3.0
 LARGEST_PERSISTENCE, FEWEST_PAIRS = 0.985, 40
@@ -175,12 +177,13 @@ class _Survey:
             if not matters[part].any():
                 shown, kept = fewer, hidden
 
+        narrow, follows_crowd = self._habits()
         seen = self.surroundings.without_neighbours()
         if shown.neighbours:
             # A model that has not understood the reward cannot vouch that places do not matter.
-            relative = kept[:, -1].mean() < UNDERSTOOD and not shown.place and not self._is_narrow()
+            relative = kept[:, -1].mean() < UNDERSTOOD and not shown.place and not narrow
             seen = self.placeless if relative else self.surroundings.without_districts()
-        seen = seen if shown.crowd else seen.without_crowd()
+        seen = seen if shown.crowd or follows_crowd else seen.without_crowd()
         with_step = bool(matters["step"][-2:].any())
         if not self.persistence:
             # A short fit can miss a pay-off at one late step, which then stands out in its errors.
@@ -212,24 +215,35 @@ class _Survey:
         rise = self._losses(shown, self.checked.teams[partners]) - kept
         return _is_clear(rise.where((partners != places)[:, None], otherwise), *WEAK)
 
-    def _is_narrow(self) -> bool:
-        """Whether actions are so predictable that the policy must clone, and see all there is."""
-        batches, actions = self.batches, self.experience.n_actions
-        alone, checked = self.surroundings.without_neighbours(), batches.of(batches.checked)
+    def _habits(self) -> tuple[bool, bool]:
+        """Whether the logged actions are very predictable, and whether they follow the crowd.
 
-        def surprise(clone: Network, batch: TeamBatch) -> Tensor:
-            logits = clone(alone(batch.moves.source), None)
+        A policy must see all that a narrow log's decisions relied on, or it cannot clone them.
+        """
+        batches, actions, generator = self.batches, self.experience.n_actions, self.batches.generator
+        alone, checked = self.surroundings.without_neighbours(), self.checked
+
+        def surprise(clone: Network, batch: TeamBatch, shown: Tensor) -> Tensor:
+            seen, shown = alone(batch.moves.source), shown[batch.places, None].float()
+            steps = self.experience.teams.step[batch.moves.team]
+            logits = clone(seen._replace(crowd=seen.crowd * shown), steps, shown)
             return batch.mean(cross_entropy(logits, batch.moves.action, reduction="none"))
 
+        every_other = torch.arange(batches.size, device=generator.device) % 2
+        example, steps = alone(batches.fitted[:0]), self.experience.n_steps
         clone = train(
-            Network.new(alone(batches.fitted[:0]), WIDTHS, actions, 1, batches.generator),
-            lambda clone, _: surprise(clone, batches.draw()),
+            Network.new(example, WIDTHS, actions, steps, generator, extra=1),
+            lambda clone, _: surprise(clone, batches.draw(), every_other),
             lambda clone: 0.0,
-            Schedule("narrowness", FEWEST_UPDATES, rate=1e-2, weight_decay=0.05),
+            Schedule("habits", FEWEST_UPDATES, rate=1e-2, weight_decay=0.05),
             Monitor(),
         )
+        blind, seeing = (
+            surprise(clone, checked, torch.full_like(checked.teams, shown)) for shown in (0, 1)
+        )
         shares = checked.moves.action.bincount(checked.shares) / checked.shares.sum()
-        return bool(surprise(clone, checked) < NARROW * torch.special.entr(shares).sum())
+        narrow = bool(seeing.minimum(blind) < NARROW * torch.special.entr(shares).sum())
+        return narrow, narrow and bool(seeing < FOLLOWS_CROWD * blind)
 
     def _persistence(self, errors: _Errors, teams: Tensor) -> tuple[float, bool]:
         """Fit c jointly with the reward model, by regressing one residual on the other.

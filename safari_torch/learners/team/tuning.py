@@ -1,6 +1,7 @@
 """Choosing β, the prior's weight and the discount from held-out data."""
 
 import math
+import operator
 from dataclasses import dataclass
 
 import torch
@@ -19,7 +20,7 @@ CAUTIOUS_PILOT = {"beta": CALIBRATED_BETA, "prior_weight": 3.03}
 DISCOUNTS = (0.8, 0.95)
 # A shorter view may give up this share of the gain that the undiscounted values promise.
 AFFORDABLE_REGRET = 0.3
-CHECKED_MOVES = 50_000
+CHECKED_MOVES, LONGEST_ODDS = 50_000, 50.0
 
 
 @dataclass(frozen=True)
@@ -31,10 +32,11 @@ class Choices:
     discount: float | None
 
 
-def tune(planner: Planner, given: Choices) -> tuple[PessimisticHead, float, Tensor]:
+def tune(planner: Planner, given: Choices, coupled: bool) -> tuple[PessimisticHead, float, Tensor]:
     """Fix the planner's ridges, and return the head, the discount and Γ's scale by step.
 
     The pilot never sees the given β or prior weight, so they change nothing but themselves.
+    `coupled` says that the crowd matters, so that agents may affect each other.
     """
     longest = 1.0 if given.discount is None else given.discount
     hidden = planner.credit.persistence > 0
@@ -52,12 +54,39 @@ def tune(planner: Planner, given: Choices) -> tuple[PessimisticHead, float, Tens
                 plan, discount = candidate, shorter
                 break
     heads = [PessimisticHead(beta=beta, prior_weight=weight) for weight in PRIOR_WEIGHTS]
-    best = max(heads, key=lambda head: held_out.lower_bound(plan, head))
+    bounds = [held_out.lower_bound(plan, head) for head in heads]
+    if coupled and not hidden:
+        bounds = list(map(operator.add, bounds, _side_effects(planner, plan, discount, heads)))
+    best = heads[bounds.index(max(bounds))]
     chosen = PessimisticHead(
         beta=beta if given.beta is None else given.beta,
         prior_weight=best.prior_weight if given.prior_weight is None else given.prior_weight,
     )
     return chosen, discount, plan.noise
+
+
+def _side_effects(
+    planner: Planner, plan: Plan, discount: float, heads: list[PessimisticHead]
+) -> list[float]:
+    """For each head, a lower bound on what its choices do to other agents, beyond the plan.
+
+    To first order that is the mean over teams of `residual · Σ_i ([a_i = choice_i] / π_b - 1)`.
+    A team layer that was too noisy to turn on leaves it unknown, not zero.
+    """
+    experience = planner.experience
+    moves, teams = experience.moves, experience.teams
+    belief = planner.belief(plan, torch.arange(len(experience.states), device=moves.team.device))
+    residuals = planner.team_residuals(plan, discount, belief.mean, heads[0](belief).value)
+    residuals = residuals / plan.noise.float()[teams.step]
+    odds = (-_at(planner.states.log_prior[moves.source], moves.action)).exp().clamp_max(LONGEST_ODDS)
+    bounds = []
+    for head in heads:
+        agrees = head(belief).action[moves.source] == moves.action
+        effects = experience.head_count * experience.team_sums(agrees * odds - 1) * residuals
+        effects = effects[teams.active]
+        error = effects.std(correction=0) / math.sqrt(len(effects))
+        bounds.append(min(0.0, float(effects.mean() - CALIBRATED_BETA * error)))
+    return bounds
 
 
 class _HeldOut:
@@ -84,12 +113,10 @@ class _HeldOut:
 
     def belief(self, plan: Plan) -> Belief:
         """The plan at each move's own step, in units of that step's noise."""
-        planner, rows = self.planner, self.moves.source
-        by_step = planner.states.features[rows].split(self.steps.bincount().tolist())
-        weights = (plan.weights / plan.noise[:, None, None]).float()
-        mean = torch.cat([some @ weights[step].T for step, some in enumerate(by_step)])
-        legal = planner.experience.states.legal[rows]
-        return Belief(mean, planner.widths[rows], legal, planner.states.log_prior[rows])
+        scaled = plan._replace(
+            weights=plan.weights / plan.noise[:, None, None], noise=torch.ones_like(plan.noise)
+        )
+        return self.planner.belief(scaled, self.moves.source)
 
     def regret(self, short: Plan, long: Plan, head: PessimisticHead) -> float:
         """The share of `long`'s gain over the log that `short`'s choices give up, by `long`."""
