@@ -8,19 +8,21 @@ from safari_torch.parts import Part
 COMPONENTS, RANKED, KNOTS = 32, 4, 16
 # Spreads below this are rounding noise: states are standardised, and features at most 1.
 NOISE = 1e-4
+SMALLEST_PILE = 0.01
 
 
 class CrowdSummary(Part):
     """The leading principal components of the embedding over the log, and their ranks.
 
-    A rank is piecewise linear between logged quantiles. It resolves what the log holds often,
-    such as the step from "none infected" to "one infected".
+    A rank is piecewise linear between logged quantiles, and resolves what the log holds often.
+    Where populations pile up at the end of a range, such as at "none infected", a flag says so.
     """
 
     centre: Tensor  # [embedding]
     projection: Tensor  # [embedding, components]
     knots: Tensor  # [ranked, KNOTS + 1]
     limits: Tensor  # [2, components], the logged range
+    piles: Tensor  # Which ends of the ranked components' ranges get a flag
 
     @classmethod
     def fit(cls, embeddings: Tensor) -> "CrowdSummary":
@@ -34,11 +36,14 @@ class CrowdSummary(Part):
         projection = axes[:, :kept] / (spreads[:kept] * spreads[0]).sqrt()
         components = centred @ projection
         places = torch.linspace(0, len(centred) - 1, KNOTS + 1).long()
+        limits = torch.stack([components.amin(0), components.amax(0)])
+        piled = _at_ends(components, limits).sum(0)
         return cls(
             centre=centre,
             projection=projection,
             knots=components[:, :RANKED].sort(0).values[places].T.contiguous(),
-            limits=torch.stack([components.amin(0), components.amax(0)]),
+            limits=limits,
+            piles=(piled > max(2, SMALLEST_PILE * len(components))).nonzero()[:, 0],
         )
 
     def forward(self, embeddings: Tensor) -> Tensor:
@@ -46,9 +51,15 @@ class CrowdSummary(Part):
         components = ((embeddings - self.centre) @ self.projection).clamp(*self.limits)
         starts, gaps = self.knots[:, :-1] + NOISE, self.knots.diff(dim=1) + NOISE
         ranks = ((components[..., :RANKED, None] - starts) / gaps).clamp(0, 1).mean(-1)
-        return torch.cat([components, 3 * ranks - 1.5], -1)
+        flags = _at_ends(components, self.limits)[..., self.piles]
+        return torch.cat([components, 3 * ranks - 1.5, 2 * flags], -1)
 
     def excess(self, embeddings: Tensor) -> Tensor:
         """`[...]`: the squared distance by which the components leave the logged range."""
         components = (embeddings - self.centre) @ self.projection
         return (components - components.clamp(*self.limits)).square().sum(-1)
+
+
+def _at_ends(components: Tensor, limits: Tensor) -> Tensor:
+    gaps = torch.cat([(components - limit)[..., :RANKED] for limit in limits], -1)
+    return (gaps.abs() < NOISE).to(components.dtype)

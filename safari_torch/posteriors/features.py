@@ -28,7 +28,7 @@ class FeaturePosterior:
             return (rotated / (eigenvalues + ridge[:, None])) @ self.basis.mT
         return ((rotated / (eigenvalues + ridge)) @ self.basis.mT)[..., 0, :]
 
-    def covariance(self, ridge: float) -> Tensor:
+    def covariance(self, ridge: float | Tensor) -> Tensor:
         """`(G + λI)⁻¹`, `[..., D, D]`."""
         return (self.basis / (self.eigenvalues + ridge)[..., None, :]) @ self.basis.mT
 

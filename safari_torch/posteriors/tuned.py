@@ -8,6 +8,10 @@ from torch import Tensor
 
 from safari_torch.posteriors.features import FeaturePosterior, held_out_gains
 
+FIRMER = (1.0, 10.0, 1e2, 1e3, 1e4)
+# Plain generalised cross-validation tends to smooth too little.
+CAUTION = 1.4
+
 
 class TunedRidge:
     """Statistics come in pairs on a first axis: those of the fitted rows, then the held-out rows.
@@ -25,6 +29,7 @@ class TunedRidge:
         self.optional, self.gains, self.hurdle = optional, torch.zeros_like(self.ridges), 0.0
         self.merits, self.merit_hurdle = torch.zeros_like(self.ridges), 0.0
         self.ridge = math.inf if optional else max(1.0, smallest)
+        self.raised: float | Tensor = self.ridge  # For the covariance of `smoothed_weights`
 
     def untuned(self, smallest: float = 0.0) -> "TunedRidge":
         twin = copy.copy(self)
@@ -75,6 +80,23 @@ class TunedRidge:
 
     def weights(self, moments: Tensor) -> Tensor:
         return self.whole.weights(moments.sum(0), self.ridge)
+
+    def smoothed_weights(self, moments: Tensor, squares: Tensor, allowed: bool) -> Tensor:
+        """As `weights`, with each regression's ridge raised if generalised cross-validation asks.
+
+        The shared ridge suits the regressions with most rows. `squares` holds each one's summed
+        squared targets, and the first feature must be 1.
+        """
+        whole, moment = self.whole, moments.sum(0)
+        ridges = self.ridge * moment.new_tensor(FIRMER if allowed else FIRMER[:1])
+        weights = whole.weights(moment, ridges)
+        errors = squares[:, None] - (weights * (2 * moment[:, None] - weights @ whole.gram)).sum(-1)
+        eigenvalues = whole.eigenvalues[:, None]
+        spare = whole.gram[:, :1, 0] - CAUTION * (eigenvalues / (eigenvalues + ridges[:, None])).sum(-1)
+        best = (errors.clamp_min(0) / spare.clamp_min(1e-3).square()).argmin(1)
+        # A regression that is smooth where it has rows still knows little where it has none.
+        self.raised = ridges[best].clamp_max(max(self.ridge, 1.0))[:, None]
+        return weights.take_along_dim(best[:, None, None], 1)[:, 0]
 
 
 def times(matrices: Tensor, vectors: Tensor) -> Tensor:

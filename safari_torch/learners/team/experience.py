@@ -35,6 +35,8 @@ class Table:
 class Teams(Table):
     """One row for each population that was observed, in order of step."""
 
+    episode: Tensor
+    frame: Tensor  # Its place on the log's time axis
     step: Tensor  # 0 throughout an ongoing log
     active: Tensor  # Someone acted, within the horizon.
     reward: Tensor
@@ -50,6 +52,7 @@ class States(Table):
     own: Tensor  # [rows, d], standardised
     legal: Tensor
     team: Tensor
+    agent: Tensor  # One of the agents that are in this state
     count: Tensor
     arrivals: Tensor  # How many of them joined after the first step.
 

@@ -1,6 +1,6 @@
 """Ridge regressions in layers, each fitted to what the one before leaves.
 
-1. All moves, whatever the action: the value of a state.
+1. All moves: the value of a state, and each action's plain cost.
 2. Each action's moves: what an action does for the agent that takes it.
 3. Each step's moves: how that changes with the step.
 4. Teams, on their mean embedding: what an action does to the other agents.
@@ -22,6 +22,7 @@ from torch.nn.functional import embedding_bag, pad
 
 from safari_torch.learners.team.experience import Experience
 from safari_torch.posteriors.features import FeaturePosterior
+from safari_torch.posteriors.shared import SharedTrend
 from safari_torch.posteriors.tuned import TunedRidge, times
 
 ROWS_PER_BLOCK = 1 << 13
@@ -83,9 +84,9 @@ class Ladder:
         self.total = float(self.counts.sum())
         self.held_share = float(self.counts[moves.held_out].sum()) / max(self.total, 1)
         smallest = max(POOLED_RIDGE, RIDGE_PER_ROW * self.total)
-        self.pooled, self.pooled_ridge = FeaturePosterior(self.grams.sum((0, 1))), smallest
         self.actions = TunedRidge(self.grams, smallest, 1e4 * smallest, optional=False)
-        self.actions.ridge = ridge or self.actions.ridge
+        self.actions.ridge = self.actions.raised = ridge or self.actions.ridge
+        self.trend = SharedTrend(self.actions.whole, smallest)
         self.steps = TunedRidge(self.step_rows[..., : self.step_width], 1e-2, 1e3, optional=True)
 
         by_team = _Bags(moves.team * actions + moves.action, len(teams) * actions, moves.source)
@@ -149,12 +150,14 @@ class Ladder:
         moments = moments.view(2, experience.n_steps, experience.n_actions, -1)
         totals = moments.sum(1)
 
-        weights = self.pooled.weights(totals.sum((0, 1)), self.pooled_ridge).expand_as(totals[0])
+        squares = experience.moves.action.bincount(weighted * centred, experience.n_actions)
+        weights = self.trend.weights(totals.sum(0), squares.double(), self.actions.ridge)
         left = totals - times(self.grams, weights)
         if self.tuning and self.given_ridge is None:
             self.actions.tune(left, 0.0)
         disagreement = self.actions.disagreement(left) if self.tuning else 0.0
-        weights = weights + self.actions.weights(left)
+        errors = squares - (weights * (totals + left).sum(0)).sum(1)
+        weights = weights + self.actions.smoothed_weights(left, errors, self.given_ridge is None)
         explained = (weights * (2 * totals - times(self.grams, weights))).sum()
         error = max(0.0, float(weighted @ centred - explained))
 
@@ -234,7 +237,7 @@ class Ladder:
 
         A team's Γ is at most the mean of its agents', so an agent needs only its action's block.
         """
-        covariance = noise**2 * self.actions.whole.covariance(self.actions.ridge)
+        covariance = noise**2 * self.actions.whole.covariance(self.actions.raised)
         actions, width = self.experience.n_actions, self.team_width
         team = self.team.whole.covariance(self.team.ridge).view(actions, width, actions, width)
         covariance[:, :width, :width] += team_noise**2 * team.diagonal(0, 0, 2).permute(2, 0, 1)

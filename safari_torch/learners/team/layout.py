@@ -155,6 +155,8 @@ class _Builder:
         by_agent = len(numbers) < ENOUGH_BLOCKS
         agents = torch.randperm(log.n_agents, generator=self.generator).to(log.device)
         teams = Teams(
+            episode=episodes,
+            frame=steps,
             step=acting * (self.horizon is not None),
             active=log.active[episodes, acting] & (steps < self.last),
             reward=log.team_rewards[episodes, acting],
@@ -176,6 +178,7 @@ class _Builder:
             own=own.flatten(0, 1)[members].float(),
             legal=legal | ~legal.any(-1, keepdim=True),
             team=teams[members // log.n_agents],
+            agent=(members % log.n_agents).int(),
             count=_totals(groups, there, len(members)).float(),
             arrivals=_totals(groups, arrives, len(members)).float(),
         )

@@ -16,6 +16,9 @@ from safari_torch.learners.team.policy import Described, widths
 from safari_torch.learners.team.surroundings import by_blocks
 
 ONGOING_BACKUPS = 300
+# A value rests on few moves if its squared width, about one over their number, is above this.
+THIN_EVIDENCE = 0.02
+LOW_QUANTILE, QUANTILE_SAMPLE = 0.05, 4096
 
 
 class Plan(NamedTuple):
@@ -86,6 +89,7 @@ class Planner:
         `noise` `[steps]` is Γ's scale; by default each regression's own residual.
         """
         horizon, regression = self.experience.horizon, _TeamRegression(self, discount, noise)
+        regression.tempered = head.beta > 0
         steps = range(horizon or min(ONGOING_BACKUPS, math.ceil(5 / max(1 - discount, 1e-9))))[::-1]
         tracked = steps if monitor is None else monitor.track(steps, "value iteration")
         backward_induction(regression, head, tracked, monitor)
@@ -165,6 +169,19 @@ class Planner:
         features, novelty, _ = self.states
         rows = torch.arange(len(features), device=features.device)
         self.widths = by_blocks(lambda at: widths(features[at], novelty[at], self.roots), rows)
+        doubt = (self.widths.square() - THIN_EVIDENCE).clamp(0, 1)
+        self.doubtful = doubt.any(1).nonzero()[:, 0]
+        self.doubt = doubt[self.doubtful]
+
+    def temper(self, mean: Tensor) -> None:
+        """Pull the values `[states, actions]` that rest on few moves down towards a low value.
+
+        Where a record stops at the edge of the data, any value for its last state satisfies the
+        Bellman equation, and Γ, which scales with the noise, does not stop it from climbing.
+        """
+        if len(self.doubtful):
+            low = mean[:: -(-len(mean) // QUANTILE_SAMPLE)].amax(1).quantile(LOW_QUANTILE)
+            mean[self.doubtful] -= self.doubt * (mean[self.doubtful] - low).clamp_min(0)
 
 
 class _TeamRegression:
@@ -178,6 +195,7 @@ class _TeamRegression:
         self.weights: list[Tensor] = []
         self.scales: list[tuple[float, ...]] = []
         self.carried = self.remaining = 0.0
+        self.tempered = False
 
     def backup(self, step: int, next_values: Tensor | None) -> Backup:
         planner, experience, discount = self.planner, self.planner.experience, self.discount
@@ -215,6 +233,8 @@ class _TeamRegression:
             experience.states.legal,
             noise * planner.states.log_prior,
         )
+        if self.tempered:
+            planner.temper(belief.mean)
         if planner.reward_range is not None and experience.horizon is not None:
             carried = planner.credit.persistence * self.carried * planner.earlier_rewards
             low, high = (self.remaining * end - carried for end in planner.reward_range)
