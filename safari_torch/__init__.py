@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from safari_torch.data.native import load_trajectories
+    from safari_torch.data.load import load_trajectories
     from safari_torch.data.trajectories import Trajectories
     from safari_torch.errors import SafariError
     from safari_torch.evaluation.simulate import evaluate
@@ -32,7 +32,7 @@ _HOMES = {
     "Trajectories": "data.trajectories",
     "evaluate": "evaluation.simulate",
     "load_policy": "storage",
-    "load_trajectories": "data.native",
+    "load_trajectories": "data.load",
 }
 
 

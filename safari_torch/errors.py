@@ -1,5 +1,8 @@
 """The errors that a user can cause, and mend."""
 
+from importlib import import_module
+from typing import Any
+
 
 class SafariError(ValueError):
     """Bad input. The commands print its message as one line, with no traceback."""
@@ -21,3 +24,14 @@ def require(condition: bool, message: str) -> None:
     """Raise `SettingError` with `message` unless `condition` holds."""
     if not condition:
         raise SettingError(message)
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import an optional package, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise SafariError(
+            f'this needs {module}; install it with: pip install "safari-torch[{extra}]" '
+            f'(in a clone: pip install ".[{extra}]")'
+        ) from error

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from safari_torch.baselines.cloning import Cloning
 from safari_torch.baselines.conservative import ConservativeQ
-from safari_torch.data.native import load_trajectories
+from safari_torch.data.load import load_trajectories
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.envs import Epidemic, Linear, Navigation, Simulator
 from safari_torch.envs.actors import Actor, View, follow

@@ -10,6 +10,7 @@ from torch import Tensor
 from safari_torch.errors import LogError
 
 MAX_ACTIONS = 1024
+MAX_BYTES = 16 << 30
 VALUES_PER_BLOCK = 1 << 24
 AXES = {
     "observations": ("episode", "step", "agent", "feature"),
@@ -52,6 +53,14 @@ def check_shape(name: str, values: Tensor, *shapes: tuple[int, ...]) -> None:
     if tuple(values.shape) not in shapes:
         wanted = " or ".join(str(list(shape)) for shape in dict.fromkeys(shapes))
         raise LogError(f"{name} has shape {list(values.shape)}, but the log needs {wanted}")
+
+
+def check_size(size: int, what: str, advice: str = "") -> None:
+    """Refuse, before allocating them, `size` bytes that are more than a reader may take."""
+    if size > MAX_BYTES:
+        raise LogError(
+            f"{what} would take {size / 2**30:.3g} GiB, and the limit is {MAX_BYTES >> 30}{advice}"
+        )
 
 
 def refuse(name: str, values: Tensor, is_bad: Callable[[slice], Tensor], fault: str) -> None:

@@ -1,15 +1,19 @@
 """The native log: an `.npz` file, or a folder of `.npy` files, which is memory-mapped."""
 
+import json
 import os
 import zipfile
 import zlib
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
 
 import numpy as np
 
+from safari_torch.data.checks import check_size
+from safari_torch.data.labels import Labels
 from safari_torch.data.trajectories import ARRAYS, Trajectories
 from safari_torch.errors import LogError
 from safari_torch.files import atomic
@@ -25,23 +29,22 @@ OTHER_NAMES = {
 DAMAGE = (ValueError, OSError, EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error)
 
 
-def load_trajectories(path: str | os.PathLike[str], *, ongoing: bool | None = None) -> Trajectories:
-    """Read a native log. `ongoing` overrides what the file says."""
-    path = Path(path)
-    if not path.exists():
-        raise LogError(f"there is no log at {path}")
+def read_native(path: Path) -> Trajectories:
+    """Read an `.npz` file or a folder of `.npy` files."""
+    arrays = _read_folder(path) if path.is_dir() else _read_archive(path)
+    scalars = {name: _scalar(name, arrays.pop(name)) for name in SCALARS if name in arrays}
+    if scalars.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+        raise LogError("it was written by a newer safari-torch; upgrade to read it")
     try:
-        arrays = _read_folder(path) if path.is_dir() else _read_archive(path)
-        scalars = {name: _scalar(name, arrays.pop(name)) for name in SCALARS if name in arrays}
-        if scalars.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-            raise LogError("it was written by a newer safari-torch; upgrade to read it")
-        return Trajectories(
-            **arrays,
-            n_actions=scalars.get("n_actions"),
-            ongoing=bool(scalars.get("ongoing")) if ongoing is None else ongoing,
-        )
-    except LogError as error:
-        raise LogError(f"{path}: {error}") from error
+        labels = Labels(**json.loads(arrays.pop("labels").item())) if "labels" in arrays else None
+    except (ValueError, TypeError) as error:
+        raise LogError(f"labels is not what safari-torch stores under that name: {error}") from error
+    return Trajectories(
+        **arrays,
+        n_actions=scalars.get("n_actions"),
+        ongoing=bool(scalars.get("ongoing")),
+        labels=labels,
+    )
 
 
 def write_native(log: Trajectories, path: str | os.PathLike[str]) -> None:
@@ -51,6 +54,8 @@ def write_native(log: Trajectories, path: str | os.PathLike[str]) -> None:
         if (arrays[name] == default).all() and (name != "present" or log.acted.all()):
             del arrays[name]
     arrays.update(format_version=FORMAT_VERSION, n_actions=log.n_actions, ongoing=log.ongoing)
+    if log.labels != Labels.numbered(log.n_features, log.n_actions):
+        arrays["labels"] = json.dumps(asdict(log.labels))
     with atomic(path) as draft, draft.open("wb") as handle:
         np.savez(handle, **arrays)
 
@@ -70,6 +75,8 @@ def _read_archive(file: Path) -> dict[str, Any]:
                 f"it is truncated or not an .npz file: its {file.stat().st_size} bytes end "
                 "without the archive's list of arrays"
             ) from error
+        declared = sum(member.file_size for member in archive.zip.infolist())
+        check_size(declared, "its arrays", "; a folder of .npy files is memory-mapped instead")
         return _read_arrays(archive.files, archive.__getitem__)
 
 
@@ -79,7 +86,7 @@ def _read_arrays(names: list[str], read: Callable[[str], Any]) -> dict[str, Any]
         key = name.strip().lower()
         if key in arrays:
             raise LogError(f"it holds two arrays named {key}")
-        if key in (*ARRAYS, *SCALARS):
+        if key in (*ARRAYS, *SCALARS, "labels"):
             try:
                 arrays[key] = read(name)
             except DAMAGE as error:

@@ -15,6 +15,7 @@ from safari_torch.data.checks import (
     check_shape,
     refuse,
 )
+from safari_torch.data.labels import Labels
 from safari_torch.errors import LogError
 
 ARRAYS = ("observations", "actions", "rewards", "present", "terminated", "legal")
@@ -36,6 +37,7 @@ class Trajectories:
         legal: `present`'s shape with a last axis `A`. Allowed actions; by default all.
         n_actions: A, where neither `legal` nor the largest logged action shows it.
         ongoing: The process has no end, and the aim is the long-run reward per step.
+        labels: The user's names for features and actions; by default they are numbered.
     """
 
     def __init__(
@@ -49,6 +51,7 @@ class Trajectories:
         *,
         n_actions: int | None = None,
         ongoing: bool = False,
+        labels: Labels | None = None,
     ) -> None:
         self.ongoing = ongoing
         self.observations = as_floats("observations", observations)
@@ -58,6 +61,13 @@ class Trajectories:
         self._read_masks(present, terminated)
         self._read_actions(legal, n_actions)
         self._check_values()
+        self.labels = labels or Labels.numbered(self.n_features, self.n_actions)
+        named = max(1, len(self.labels.features)), len(self.labels.actions)
+        if named != (self.n_features, self.n_actions):
+            raise LogError("labels names {} features and {} actions, unlike the log".format(*named))
+        # How a table was read: each column's name and role, and the rows dropped as gaps.
+        self.roles: list[tuple[str, str]] = []
+        self.dropped_rows = 0
 
     @property
     def n_episodes(self) -> int:
@@ -114,7 +124,7 @@ class Trajectories:
         """The same log on `device`."""
         if torch.device(device) == self.device:
             return self
-        return self._rebuild({name: array.to(device) for name, array in self.arrays().items()})
+        return self.but(**{name: array.to(device) for name, array in self.arrays().items()})
 
     def save(self, path: Any) -> None:
         """Write the log as a native `.npz` file, atomically."""
@@ -126,7 +136,7 @@ class Trajectories:
         return self.n_episodes
 
     def __getitem__(self, episodes: slice | Tensor) -> "Trajectories":
-        return self._rebuild({name: array[episodes] for name, array in self.arrays().items()})
+        return self.but(**{name: array[episodes] for name, array in self.arrays().items()})
 
     def __repr__(self) -> str:
         return (
@@ -134,8 +144,14 @@ class Trajectories:
             f"{self.n_agents} agents, {self.n_features} features, {self.n_actions} actions)"
         )
 
-    def _rebuild(self, arrays: dict[str, Tensor]) -> "Trajectories":
-        return Trajectories(**arrays, n_actions=self.n_actions, ongoing=self.ongoing)
+    def but(self, **arrays: Tensor) -> "Trajectories":
+        """The same log with some arrays replaced."""
+        return Trajectories(
+            **self.arrays() | arrays,
+            n_actions=self.n_actions,
+            ongoing=self.ongoing,
+            labels=self.labels,
+        )
 
     def _check_shapes(self) -> None:
         for name, array, axes in (

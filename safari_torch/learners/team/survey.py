@@ -172,6 +172,8 @@ class _Survey:
             hidden = self._losses(fewer)
             rises[part] = hidden - kept
             matters[part] = _is_clear(rises[part], *needed)
+            if part == "neighbours":
+                matters[part] &= self.surroundings.encoder.neighbourhood is not None
             if part == "crowd":
                 matters[part] &= self._is_more_than_a_clock(shown, kept, rises[part])
             if not matters[part].any():

@@ -1,0 +1,86 @@
+"""Reading a log in any format."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from safari_torch.data.labels import Labels
+from safari_torch.data.native import read_native
+from safari_torch.data.paper_files import FILES, read_paper_files
+from safari_torch.data.pymarl import read_pymarl
+from safari_torch.data.table.options import Columns, TableOptions
+from safari_torch.data.trajectories import Trajectories
+from safari_torch.data.vault import read_vault, vault_parts
+from safari_torch.errors import LogError, require
+
+
+def load_trajectories(
+    source: Any, *, ongoing: bool | None = None, like: Labels | None = None, **options: Any
+) -> Trajectories:
+    """Read a log from a path, or from a pandas, Polars or Arrow table.
+
+    Args:
+        source: A native log, a table, an OG-MARL vault, a PyMARL HDF5 file, or a folder with the
+            paper's text files.
+        ongoing: Overrides what the log says. A table is ongoing if it has no episode column.
+        like: A policy's `labels`. A table's columns, categories and actions are then matched to
+            the policy's by name.
+        options: For a table, the fields of `TableOptions`, such as `columns={"step": "month"}`.
+    """
+    with named_errors(source) as table:
+        reader = _reader(table)
+        if reader is None:
+            from safari_torch.data.table.log import read_table  # Only now is Arrow loaded.
+
+            return read_table(table, table_options(like, options), ongoing, like)
+        require(
+            TableOptions(**options) == TableOptions(),
+            f"{table} is not a table, so data.columns and the other table options do not apply",
+        )
+        log = reader(table)
+    log.ongoing = log.ongoing if ongoing is None else ongoing
+    return log
+
+
+def table_options(like: Labels | None, given: dict[str, Any]) -> TableOptions:
+    """The `given` options, over those that the log behind `like` was read with."""
+    if like is None:
+        return TableOptions(**given)
+    # How one file was saved says nothing about the next.
+    kept = {key: like.options[key] for key in ("period", "missing") if key in like.options}
+    named = {key: name for key, name in vars(Columns.of(given.get("columns"))).items() if name}
+    columns = replace(Columns.of(like.options.get("columns")), **named)
+    changed = {key: value for key, value in given.items() if value != getattr(TableOptions(), key)}
+    return TableOptions(**kept | changed | {"columns": replace(columns, state=list(like.state))})
+
+
+@contextmanager
+def named_errors(source: Any) -> Iterator[Any]:
+    """Yield a path or a frame, and put its name before any fault that is found in it."""
+    if isinstance(source, str | os.PathLike):
+        source = name = Path(source)
+        if not source.exists():
+            raise LogError(f"there is no file at {source}")
+    elif hasattr(source, "__arrow_c_stream__"):
+        name = "the table"
+    else:
+        raise LogError(f"a log is a path or a data frame, not {type(source).__name__}")
+    try:
+        yield source
+    except LogError as error:
+        raise LogError(f"{name}: {error}") from error
+
+
+def _reader(source: Any) -> Any:
+    """The reader for anything but a table."""
+    if not isinstance(source, Path):
+        return None
+    if source.is_dir():
+        if vault_parts(source):
+            return read_vault
+        return read_paper_files if any((source / name).exists() for name in FILES) else read_native
+    readers = {".npz": read_native, ".h5": read_pymarl, ".hdf5": read_pymarl}
+    return readers.get(source.suffix.lower())

@@ -1,0 +1,189 @@
+"""A table of agents' steps, as `Trajectories`."""
+
+import math
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from safari_torch.data.checks import MAX_ACTIONS, check_size
+from safari_torch.data.labels import Labels
+from safari_torch.data.table.clock import read_clock
+from safari_torch.data.table.legal import read_legal
+from safari_torch.data.table.options import TableOptions
+from safari_torch.data.table.roles import PAY
+from safari_torch.data.table.rows import Rows, continuous_actions
+from safari_torch.data.table.text import EMPTY, NUMBER, Coded
+from safari_torch.data.trajectories import Trajectories
+from safari_torch.errors import LogError
+
+# Actions with fractions are taken as continuous above this many values.
+MOST_FRACTIONAL_ACTIONS = 24
+
+
+def read_table(
+    table: Any, options: TableOptions, ongoing: bool | None, known: Labels | None = None
+) -> Trajectories:
+    """Read a path or a frame. With `known`, features and actions are numbered as it says."""
+    paid = next((role for role in PAY if getattr(options.columns, role) is not None), "reward")
+    rows = Rows(table, options, ("step", "agent", "action", paid), known)
+    return _Assembly(rows, paid).build("episode" not in rows.single if ongoing is None else ongoing)
+
+
+class _Assembly:
+    """Gives each row its slot in the arrays `[episodes, frames, agents]`."""
+
+    def __init__(self, rows: Rows, paid: str) -> None:
+        self.rows, self.paid = rows, paid
+        self.stamps = rows.text("step").raw()
+        self.state, self.coded = rows.state_columns()
+        self.actions = self._actions()
+        # Ids that differ in case alone are one id, unless that puts it in two places at once.
+        if self._find_slots(keep_case=False) is not None:
+            clash = self._find_slots(keep_case=True)
+            if clash is not None:
+                first, second = (self.slots == clash).nonzero()[0][:2]
+                hint = "; if they are in two episodes, set data.columns.episode"
+                raise LogError(
+                    f"there are two rows for {self._who(first)}: {rows.place(first)} and "
+                    f"{rows.place(second)}{hint * ('episode' not in rows.single)}"
+                )
+
+    def build(self, ongoing: bool) -> Trajectories:
+        rows, slots, shape = self.rows, self.slots, self.shape
+        options = asdict(rows.options)
+        labels = Labels(self.state, self.actions.labels, self.paid == "cost", self.scale, options)
+        acts = self.actions.codes != EMPTY
+        if not acts.any():
+            raise LogError("no row has an action")
+        present, actions = self._spread(True, False), self._spread(self.actions.codes, EMPTY)
+        waits = np.zeros(shape, bool)
+        waits[:, :-1] = present[:, :-1] & present[:, 1:] & (actions[:, :-1] == EMPTY)
+        if rows.options.missing == "gap":
+            present &= ~waits
+            rows.dropped += int(waits.sum())
+        else:
+            self._refuse(
+                waits.flat[slots] if waits.any() else waits[0, 0],
+                "has no action or reward, but is not that agent's last row; "
+                "data.missing=gap drops such rows",
+            )
+        steps = shape[1] - int((actions[:, -1] == EMPTY).all())
+        legal = read_legal(rows, self.actions.labels)
+        if legal is not None:
+            allowed = np.take_along_axis(legal, self.actions.codes[:, None], 1)[:, 0]
+            self._refuse(acts & ~allowed, "takes an action that its legal column rules out")
+            legal = self._spread(legal | ~legal.any(1, keepdims=True), True)
+        terminated = self._terminated(actions != EMPTY, present)
+        rewards = self._rewards(actions != EMPTY)
+        observations = np.zeros((math.prod(shape), max(1, len(labels.features))))
+        rows.fill_states(observations, slots, self.coded)
+        log = Trajectories(
+            observations.reshape(*shape, -1),
+            actions[:, :steps],
+            rewards[:, :steps],
+            present,
+            None if terminated is None else terminated[:, :steps],
+            legal,
+            n_actions=len(self.actions.labels),
+            ongoing=ongoing,
+            labels=labels,
+        )
+        log.roles, log.dropped_rows = rows.roles.describe(rows.header), rows.dropped
+        return log
+
+    def _actions(self) -> Coded:
+        column, known = self.rows.text("action"), self.rows.known
+        if known is not None:
+            return Coded(self.rows.matched(column, known.actions, "action"), known.actions)
+        coded = column.labelled()
+        texts = [label.replace(",", ".") for label in coded.labels]
+        numeric = all(NUMBER.fullmatch(text) for text in texts)
+        fractional = numeric and any(float(text) % 1 for text in texts)
+        most = min(MOST_FRACTIONAL_ACTIONS, max(4, self.rows.count // 2))
+        if len(texts) > (most if fractional else MAX_ACTIONS):
+            raise LogError(continuous_actions(column.name))
+        return coded
+
+    def _find_slots(self, keep_case: bool) -> int | None:
+        """Set the slots, and return one that two rows share."""
+        rows, options = self.rows, self.rows.options
+        self.agents = rows.text("agent").labelled(keep_case)
+        self.episodes = Coded(np.zeros(rows.count, np.int8), [""])
+        if "episode" in rows.single:
+            self.episodes = rows.text("episode").labelled(keep_case)
+        episodes, name = self.episodes.codes, rows.text("step").name
+        steps, self.scale = read_clock(
+            self.stamps, episodes, name, options.period, options.date_format
+        )
+        seats = _seats(self.episodes, self.agents)
+        self.shape = len(self.episodes.labels), int(steps.max()) + 1, int(seats.max()) + 1
+        features = sum(len(labels or "x") for labels in self.state.values())
+        check_size(
+            math.prod(self.shape) * (8 * features + 18),
+            "{} episodes of {} steps and {} agents".format(*self.shape),
+            "; check the step column for a stray value, or set a longer data.period",
+        )
+        self.slots = (episodes.astype(np.int32) * self.shape[1] + steps) * self.shape[2] + seats
+        if self._spread(True, False).sum() == rows.count:
+            return None
+        return int((np.bincount(self.slots) > 1).argmax())
+
+    def _spread(self, values: Any, fill: Any) -> np.ndarray:
+        values = np.asarray(values)
+        spread = np.full((math.prod(self.shape), *values.shape[1:]), fill, values.dtype)
+        spread[self.slots] = values
+        return spread.reshape(*self.shape, *values.shape[1:])
+
+    def _rewards(self, acted: np.ndarray) -> np.ndarray:
+        rewards = np.full(acted.size, np.nan)
+        self.rows.drain(self.rows.single[self.paid], rewards, self.slots)
+        rewards = rewards.reshape(self.shape)
+        if self.paid == "team_reward":
+            team = np.fmax.reduce(rewards, -1, keepdims=True)
+            differs = ~np.isclose(rewards, team, rtol=1e-6, atol=0) & ~np.isnan(rewards)
+            self._refuse(
+                differs.flat[self.slots],
+                "has another team reward than its team; for agents' own, use data.columns.reward",
+            )
+            self._refuse((acted & np.isnan(team)).flat[self.slots], "has an empty team reward")
+            rewards = team[..., 0]
+        np.nan_to_num(rewards, copy=False)
+        return np.negative(rewards, out=rewards) if self.paid == "cost" else rewards
+
+    def _terminated(self, acted: np.ndarray, present: np.ndarray) -> np.ndarray | None:
+        """An episode truly ends where all who act are flagged and no one acts again."""
+        if "terminated" not in self.rows.single:
+            return None
+        flagged = self._spread(self.rows.truths(self.rows.single["terminated"]), False) & present
+        # A flag on a final observation belongs to the action before it.
+        flagged[:, :-1] |= flagged[:, 1:] & ~acted[:, 1:]
+        flagged &= acted
+        after = np.logical_or.accumulate(flagged, 1) & ~flagged
+        after[:, 1:] |= flagged[:, :-1]
+        self._refuse((after & acted).flat[self.slots], "acts after it was marked as terminated")
+        active = acted.any(-1)
+        is_last = active[:, ::-1].cumsum(1)[:, ::-1] == 1
+        return is_last & active & (flagged == acted).all(-1)
+
+    def _who(self, row: int) -> str:
+        agent, episode, step = (
+            coded.labels[coded.codes[row]] for coded in (self.agents, self.episodes, self.stamps)
+        )
+        return f"agent {agent!r} at step {step!r}" + f" of episode {episode!r}" * bool(episode)
+
+    def _refuse(self, bad: np.ndarray, fault: str) -> None:
+        if bad.any():
+            row = int(bad.argmax())
+            raise LogError(f"{self.rows.place(row)}: {self._who(row)} {fault}")
+
+
+def _seats(episodes: Coded, agents: Coded) -> np.ndarray:
+    """Each row's agent, numbered within its episode, as episodes may not share their ids."""
+    if len(episodes.labels) == 1:
+        return agents.codes
+    keys = episodes.codes.astype(np.int64) * len(agents.labels) + agents.codes
+    pairs = np.unique(keys)
+    owners = pairs // len(agents.labels)
+    seats = (np.arange(len(pairs)) - np.searchsorted(owners, owners)).astype(np.int32)
+    return seats[np.searchsorted(pairs, keys)]

@@ -1,0 +1,91 @@
+"""How to read a table. It imports nothing heavy, as the commands' schemas extend it."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from safari_torch.errors import SettingError, require
+
+
+@dataclass
+class Columns:
+    """The column that plays each role. A role left at `None` goes by its own name.
+
+    `state`, `ignore` and `categories` take lists. `legal` takes one column that lists the allowed
+    actions, or a true-or-false column for each action, as a list or as `{action: column}`.
+    `file` is a YAML file with any of these keys.
+    """
+
+    episode: Any = None
+    step: Any = None
+    agent: Any = None
+    action: Any = None
+    reward: Any = None
+    cost: Any = None
+    team_reward: Any = None
+    terminated: Any = None
+    legal: Any = None
+    state: Any = None
+    ignore: Any = None
+    categories: Any = None
+    file: Any = None
+
+    @classmethod
+    def of(cls, given: "Columns | Mapping[str, Any] | str | os.PathLike[str] | None") -> "Columns":
+        """From a mapping or a YAML file. Keys that are given outrank the file's."""
+        if isinstance(given, str | os.PathLike):
+            given = {"file": given}
+        named = vars(given) if isinstance(given, Columns) else given or {}
+        named = {role: name for role, name in named.items() if name is not None}
+        if "file" in named:
+            named = _read_names(Path(named.pop("file"))) | named
+        roles = [role.name for role in fields(cls)]
+        for role in named:
+            require(role in roles, f"{role!r} is not a role; choose from {', '.join(roles[:-1])}")
+        return cls(**named)
+
+
+@dataclass
+class TableOptions:
+    """What a table may leave open.
+
+    Attributes:
+        period: Bins the steps: a number, or for dates a text such as `15min`, `1d` or `1mo`.
+        missing: `error`, or `gap` to drop the rows that have an empty value.
+        date_format: `strptime` codes, such as `%d/%m/%Y`.
+        decimal: `point` or `comma`.
+        encoding: Of a text file.
+        sheet: Of a workbook.
+    """
+
+    columns: Columns = field(default_factory=Columns)
+    period: Any = None
+    missing: str = "error"
+    date_format: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8"
+    sheet: str | None = None
+
+    def __post_init__(self) -> None:
+        self.columns = Columns.of(self.columns)
+        require(
+            self.missing in ("error", "gap"), f"data.missing is error or gap, not {self.missing!r}"
+        )
+        require(
+            self.decimal in (None, "point", "comma"),
+            f"data.decimal is point or comma, not {self.decimal!r}",
+        )
+
+
+def _read_names(file: Path) -> dict[str, Any]:
+    try:
+        # The base loader keeps names such as `on` and `007` as text.
+        names = yaml.load(file.read_bytes(), yaml.BaseLoader)
+    except (OSError, yaml.YAMLError) as error:
+        raise SettingError(f"cannot read column names from {file}: {error}") from error
+    require(isinstance(names, dict), f"{file} must hold lines such as `step: month`")
+    return {role: name for role, name in names.items() if name not in ("", "null", "~")}

@@ -1,0 +1,106 @@
+"""Which column is what."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from safari_torch.data.table.options import Columns
+from safari_torch.data.table.text import name_key, tidy
+from safari_torch.errors import LogError, require
+
+SINGLE = ("episode", "step", "agent", "action", "reward", "cost", "team_reward", "terminated")
+PAY = ("reward", "cost", "team_reward")
+UNNAMED = re.compile(r"(unnamed:_\d+|_index_level_\d+_)?")
+
+
+def listed(names: Any) -> list[str]:
+    """One name, a list of names or a mapping's names, as a list."""
+    if isinstance(names, Mapping):
+        names = list(names.values())
+    if names is None:
+        return []
+    return [str(name) for name in names] if isinstance(names, list | tuple) else [str(names)]
+
+
+def wanted_names(columns: Columns) -> list[str]:
+    """The names by which a header row is known."""
+    return [str(getattr(columns, role) or role) for role in SINGLE] + listed(columns.state)
+
+
+class Header:
+    """Finds columns by name, whatever their letter case and spaces."""
+
+    def __init__(self, names: list[str]) -> None:
+        self.names, self.keys = [tidy(name) for name in names], [name_key(n) for n in names]
+
+    def find(self, name: str) -> int | None:
+        places = [at for at, key in enumerate(self.keys) if key == name_key(name)]
+        if len(places) > 1:
+            raise LogError(f"{len(places)} columns are named {name!r}")
+        return places[0] if places else None
+
+    def need(self, name: str, advice: str) -> int:
+        place = self.find(name)
+        if place is None:
+            shown = ", ".join(repr(name[:40]) for name in self.names[:30])
+            raise LogError(f"it has no column {name!r}; {advice}. Its columns are {shown}")
+        return place
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Places in the header."""
+
+    single: dict[str, int]
+    state: list[int]
+    legal: list[int]
+
+    @classmethod
+    def of(
+        cls, header: Header, columns: Columns, needed: tuple[str, ...], only_needed: bool = False
+    ) -> "Roles":
+        """Every named column must exist; with `only_needed`, just the state and `needed` ones."""
+        paid = [role for role in PAY if getattr(columns, role) is not None]
+        require(len(paid) < 2, f"give only one of data.columns.{' and data.columns.'.join(paid)}")
+        taken = {
+            name_key(name)
+            for names in vars(columns).values()
+            for name in listed(names)
+        }
+        single = {}
+        for role in SINGLE:
+            name = getattr(columns, role)
+            by_default = role not in PAY or (role == "reward" and not paid)
+            if name is None and not (by_default and (role not in taken or role in needed)):
+                continue
+            others = ", data.columns.cost or data.columns.team_reward" * (role == "reward")
+            if role in needed or (name is not None and not only_needed):
+                advice = f"name the {role} column with data.columns.{role}{others}"
+                single[role] = header.need(str(name or role), advice)
+            elif (place := header.find(str(name or role))) is not None:
+                single[role] = place
+
+        def places(role: str, optional: bool = False) -> list[int]:
+            names = listed(getattr(columns, role))
+            if optional and all(header.find(name) is None for name in names):
+                return []
+            advice = "the policy needs it" if only_needed else f"check data.columns.{role}"
+            return [header.need(name, advice) for name in names]
+
+        legal, state = places("legal", only_needed), places("state")
+        used = [*single.values(), *legal, *state]
+        for at in used:
+            if used.count(at) > 1:
+                raise LogError(f"column {header.names[at]!r} is given two roles")
+        if columns.state is None:
+            used += places("ignore")
+            free = [key for at, key in enumerate(header.keys) if at not in used]
+            state = [header.need(key, "") for key in free if not UNNAMED.fullmatch(key)]
+        return cls(single, state, legal)
+
+    def describe(self, header: Header) -> list[tuple[str, str]]:
+        """Each column's name and role, in file order."""
+        roles = {at: role.replace("_", " ") for role, at in self.single.items()}
+        roles |= dict.fromkeys(self.state, "state") | dict.fromkeys(self.legal, "legal")
+        return [(name, roles.get(at, "ignored")) for at, name in enumerate(header.names)]

@@ -1,0 +1,232 @@
+"""One pass over a table, which keeps each used column in compact form."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from safari_torch.data.checks import MAX_ACTIONS
+from safari_torch.data.labels import Labels
+from safari_torch.data.table.numbers import Notation, NumberColumn, looks_numeric
+from safari_torch.data.table.options import TableOptions
+from safari_torch.data.table.roles import PAY, Header, Roles, listed, wanted_names
+from safari_torch.data.table.sources import open_table
+from safari_torch.data.table.text import EMPTY, TRUTHS, Coded, TextColumn, as_text, fold
+from safari_torch.errors import LogError
+
+MAX_CATEGORIES = 500
+Column = TextColumn | NumberColumn
+
+
+@contextmanager
+def arrow_errors() -> Iterator[None]:
+    try:
+        yield
+    except pa.ArrowException as error:
+        raise LogError(f"it cannot be read as a table: {error}") from error
+
+
+class Rows:
+    """A table's rows, less the empty ones and those that `missing=gap` drops.
+
+    Args:
+        needed: The roles that must have a column.
+        known: A policy's labels, whose state columns are then the ones read.
+        roles: The roles to read; by default all.
+    """
+
+    @arrow_errors()
+    def __init__(
+        self,
+        table: Any,
+        options: TableOptions,
+        needed: tuple[str, ...],
+        known: Labels | None = None,
+        roles: tuple[str, ...] | None = None,
+    ) -> None:
+        self.options, self.known = options, known
+        self.source = open_table(table, wanted_names(options.columns), options)
+        self.header = Header(self.source.names)
+        self.roles = Roles.of(self.header, options.columns, needed, only_needed=roles is not None)
+        self.single = {r: at for r, at in self.roles.single.items() if roles is None or r in roles}
+        self.notation = Notation(options.decimal, self.source.points_are_safe)
+        self.columns: dict[int, Column] = {}
+        self.left_out: list[np.ndarray] = []
+        self.dropped = self.count = start = 0
+        for batch in self.source.batches:
+            self._take(batch, start)
+            start += len(batch)
+        if not self.count:
+            reason = "every row has an empty value" if self.dropped else "it has no rows of data"
+            raise LogError(reason)
+
+    def text(self, role: str) -> TextColumn:
+        column = self.columns[self.single[role]]
+        assert isinstance(column, TextColumn)
+        return column
+
+    def place(self, index: int, column: str | None = None) -> str:
+        """Where the kept row `index` stands in the table."""
+        left_out = np.concatenate(self.left_out)
+        index += int((left_out - np.arange(len(left_out)) <= index).sum())
+        return self._place(0, column, index)
+
+    def matched(self, column: TextColumn, labels: list[str], kind: str) -> np.ndarray:
+        """The column as indices of the given `labels`."""
+        codes, found = column.labelled()
+        places = {fold(label): at for at, label in enumerate(labels)}
+        for at, label in enumerate(found):
+            if fold(label) not in places:
+                raise LogError(
+                    f"{self.place(int((codes == at).argmax()), column.name)}: the {kind} "
+                    f"{label!r} is not in the policy's log, which has {', '.join(labels[:20])}"
+                )
+        return np.array([*(places[fold(label)] for label in found), EMPTY], np.int16)[codes]
+
+    def truths(self, at: int) -> np.ndarray:
+        """A true-or-false column; an empty cell is false."""
+        column = self.columns[at]
+        assert isinstance(column, TextColumn)
+        codes, labels = column.labelled()
+        for code, label in enumerate(labels):
+            if fold(label) not in TRUTHS:
+                place = self.place(int((codes == code).argmax()), column.name)
+                raise LogError(f"{place}: {label!r} is neither true nor false")
+        return np.array([*(TRUTHS[fold(label)] for label in labels), False])[codes]
+
+    def state_columns(self) -> tuple[dict[str, list[str] | None], dict[int, Coded]]:
+        """The state's labels, and the codes of its categorical columns by place."""
+        names = list(self.known.state) if self.known else None
+        state: dict[str, list[str] | None] = {}
+        coded = {}
+        for order, at in enumerate(self.roles.state):
+            column = self.columns[at]
+            name = names[order] if names else column.name
+            if isinstance(column, TextColumn):
+                labels = self.known.state[name] if self.known else None
+                coded[at] = (
+                    Coded(self.matched(column, labels, "category"), labels)
+                    if labels
+                    else column.labelled()
+                )
+            state[name] = coded[at].labels if at in coded else None
+        return state, coded
+
+    def fill_states(self, features: np.ndarray, slots: np.ndarray, coded: dict[int, Coded]) -> None:
+        """Write each row's features into zeroed `features[slots]`, and free the columns."""
+        first = 0
+        for at in self.roles.state:
+            if at in coded:
+                features[slots, coded[at].codes.astype(np.int32) + first] = 1
+            else:
+                self.drain(at, features[:, first], slots)
+            first += len(coded[at].labels) if at in coded else 1
+
+    def drain(self, at: int, values: np.ndarray, slots: np.ndarray) -> None:
+        """Move a column of numbers into `values[slots]`, a batch at a time."""
+        chunks, end = self.columns[at].chunks, len(slots)
+        while chunks:
+            chunk = chunks.pop()
+            values[slots[end - len(chunk) : end]] = chunk
+            end -= len(chunk)
+        pa.default_memory_pool().release_unused()
+
+    def _place(self, start: int, column: str | None, index: int) -> str:
+        row = f"row {self.source.row_number(start + index)}"
+        return row if column is None else f"column {column!r}, {row}"
+
+    def _take(self, batch: pa.RecordBatch, start: int) -> None:
+        if not len(batch):
+            return
+        if not self.columns:
+            self.columns = self._choose_columns(batch)
+        for at, column in self.columns.items():
+            if isinstance(column, NumberColumn):
+                self.notation.learn(batch[at])
+        values = {
+            at: column.encode(batch[at])
+            if isinstance(column, TextColumn)
+            else self.notation.parse(
+                batch[at], partial(self._place, start, column.name), column.hint
+            )
+            for at, column in self.columns.items()
+        }
+        empty = {at: self.columns[at].is_empty(found) for at, found in values.items()}
+        keep = ~self._blank(batch, np.logical_and.reduce(list(empty.values())))
+        faults = self._faults(empty, keep)
+        for at, fault in faults.items():
+            if fault.any() and self.options.missing == "error":
+                raise LogError(
+                    f"{self._place(start, self.columns[at].name, int(fault.argmax()))} is empty "
+                    "or NaN" + self._advice_on_empty(at)
+                )
+            self.dropped += int((keep & fault).sum())
+            keep &= ~fault
+        for at, found in values.items():
+            self.columns[at].chunks.append(found if keep.all() else found[keep])
+        self.left_out.append(start + (~keep).nonzero()[0])
+        self.count += int(keep.sum())
+
+    def _advice_on_empty(self, at: int) -> str:
+        if "action" not in self.single:
+            return ""
+        ignoring = ", or data.columns.ignore the column" * (at in self.roles.state)
+        return f"; data.missing=gap drops such rows{ignoring}"
+
+    @staticmethod
+    def _blank(batch: pa.RecordBatch, unused: np.ndarray) -> np.ndarray:
+        """The rows with nothing in any column, of those with nothing in the used ones."""
+        for cells in batch.columns if unused.any() else ():
+            text = pc.utf8_trim_whitespace(as_text(cells))
+            unused &= pc.equal(text, "").to_numpy(zero_copy_only=False)
+        return unused
+
+    def _faults(self, empty: dict[int, np.ndarray], kept: np.ndarray) -> dict[int, np.ndarray]:
+        """By column, the empty cells that should not be. A final observation needs no action."""
+        needed = {at: kept for at in empty if at != self.single.get("terminated")}
+        if "action" in self.single:
+            (paid,) = (role for role in PAY if role in self.single)
+            action, pay = self.single["action"], self.single[paid]
+            needed |= dict.fromkeys(self.roles.legal, kept & ~empty[action])
+            needed[action], needed[pay] = kept & ~empty[pay], kept & ~empty[action]
+            if paid == "team_reward":  # One row of a step may carry it for all.
+                del needed[pay]
+        return {at: empty[at] & rows for at, rows in needed.items()}
+
+    def _choose_columns(self, batch: pa.RecordBatch) -> dict[int, Column]:
+        names, columns = self.header.names, {}
+        make: Callable[[int], Column]
+        for role, at in self.single.items():
+            make = partial(self._numbers, hint="") if role in PAY else self._texts
+            columns[at] = make(at)
+        if "action" in self.single:
+            at = self.single["action"]
+            columns[at] = TextColumn(names[at], 4 * MAX_ACTIONS, continuous_actions(names[at]))
+        columns |= {at: self._texts(at) for at in self.roles.legal}
+        declared = [self.header.find(name) for name in listed(self.options.columns.categories)]
+        known = list(self.known.state.values()) if self.known else None
+        for order, at in enumerate(self.roles.state):
+            if known[order] is None if known else at not in declared and looks_numeric(batch[at]):
+                advice = "; data.columns.categories or data.columns.ignore may name the column"
+                columns[at] = self._numbers(at, "" if known else advice)
+            else:
+                too_many = (
+                    f"column {names[at]!r} is text with over {MAX_CATEGORIES} values, too many "
+                    "for a category; leave it out with data.columns.ignore"
+                )
+                columns[at] = TextColumn(names[at], MAX_CATEGORIES, too_many)
+        return columns
+
+    def _texts(self, at: int) -> Column:
+        return TextColumn(self.header.names[at])
+
+    def _numbers(self, at: int, hint: str) -> Column:
+        return NumberColumn(self.header.names[at], self.notation, hint)
+
+
+def continuous_actions(column: str) -> str:
+    return f"column {column!r} holds continuous actions; bin them into a few discrete choices"

@@ -1,0 +1,101 @@
+"""Columns of text: ids, actions and categories."""
+
+import re
+import unicodedata
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from safari_torch.errors import LogError
+
+EMPTY = -1
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
+TRUTHS = {
+    **dict.fromkeys(("true", "yes", "y", "t", "1"), True),
+    **dict.fromkeys(("false", "no", "n", "f", "0"), False),
+}
+
+
+def tidy(text: str) -> str:
+    """A label as it is shown: without outer spaces, and `12.0` as `12`."""
+    return re.sub(r"^([+-]?\d+)\.0$", r"\1", unicodedata.normalize("NFC", text).strip(" \t\r\n\xa0\0"))
+
+
+def fold(text: str) -> str:
+    """What two spellings of one label share."""
+    folded = unicodedata.normalize("NFKC", tidy(text)).casefold()
+    return folded.removesuffix(".") or folded
+
+
+def name_key(name: object) -> str:
+    """What two spellings of one column name share."""
+    return re.sub(r"[\s_]+", "_", fold(str(name)))
+
+
+def as_text(cells: pa.Array) -> pa.Array:
+    """Any cells as text, with nulls and NaN empty."""
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    if pa.types.is_floating(cells.type):
+        cells = pc.if_else(pc.is_nan(cells), None, cells)
+    if pa.types.is_duration(cells.type):
+        cells = pc.divide(cells.cast(pa.duration("ns")).cast(pa.int64()).cast("f8", safe=False), 1e9)
+    if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):
+        cells = pc.binary_join(cells.cast(pa.list_(pa.string())), "|")
+    return cells.cast(pa.string()).fill_null("")
+
+
+class Coded(NamedTuple):
+    codes: np.ndarray  # [rows], indices of `labels`, or EMPTY
+    labels: list[str]
+
+
+class TextColumn:
+    """Gathers batches of text as small integers, so that each spelling is held once."""
+
+    def __init__(self, name: str, most: int | None = None, too_many: str = "") -> None:
+        self.name, self.most, self.too_many = name, most, too_many
+        self.spellings: dict[str, int] = {"": EMPTY}
+        self.chunks: list[np.ndarray] = []
+
+    def encode(self, cells: pa.Array) -> np.ndarray:
+        """One code for each cell."""
+        found, known = pc.utf8_trim_whitespace(as_text(cells)).dictionary_encode(), self.spellings
+        codes = [known.setdefault(text, len(known) - 1) for text in found.dictionary.to_pylist()]
+        if self.most is not None and len(known) > self.most + 1:
+            raise LogError(self.too_many)
+        return np.array(codes, np.min_scalar_type(-len(known) - 1))[found.indices.to_numpy()]
+
+    @staticmethod
+    def is_empty(codes: np.ndarray) -> np.ndarray:
+        return codes == EMPTY
+
+    def raw(self) -> Coded:
+        """The spellings that the kept rows use, as they are."""
+        self.chunks = [np.concatenate(self.chunks)]
+        spellings, counts = list(self.spellings)[1:], self._counts()
+        numbers = np.append(np.cumsum(counts > 0) - 1, EMPTY).astype(self.chunks[0].dtype)
+        return Coded(numbers[self.chunks[0]], [spellings[at] for at in counts.nonzero()[0]])
+
+    def labelled(self, keep_case: bool = False) -> Coded:
+        """Labels in sorted order, numerically if all are numbers, in their commonest spelling."""
+        (codes, spellings), counts = self.raw(), self._counts()
+        keys = [(tidy if keep_case else fold)(text) for text in spellings]
+        uses: dict[str, Counter[str]] = {}
+        for key, text, count in zip(keys, spellings, counts[counts > 0].tolist(), strict=True):
+            uses.setdefault(key, Counter())[tidy(text)] += count
+        order = sorted(uses)
+        if all(NUMBER.fullmatch(key) for key in order):
+            order.sort(key=float)
+        places = {key: at for at, key in enumerate(order)}
+        numbers = np.array([*(places[key] for key in keys), EMPTY], codes.dtype)
+        labels = [max(sorted(uses[key]), key=uses[key].__getitem__) for key in order]
+        return Coded(numbers[codes], labels)
+
+    def _counts(self) -> np.ndarray:
+        counts = np.zeros(len(self.spellings), np.int64)
+        np.add.at(counts, self.chunks[0], 1)
+        return counts[:-1]
