@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from safari_torch.data.load import load_trajectories
     from safari_torch.data.trajectories import Trajectories
+    from safari_torch.deployment.recommend import recommend
     from safari_torch.errors import SafariError
+    from safari_torch.evaluation.estimate import cross_fit, estimate
     from safari_torch.evaluation.simulate import evaluate
     from safari_torch.learners.paper import PaperSafari
     from safari_torch.learners.policy import Policy
@@ -19,9 +21,12 @@ __all__ = [
     "Safari",
     "SafariError",
     "Trajectories",
+    "cross_fit",
+    "estimate",
     "evaluate",
     "load_policy",
     "load_trajectories",
+    "recommend",
 ]
 
 _HOMES = {
@@ -30,6 +35,9 @@ _HOMES = {
     "Safari": "learners.safari",
     "SafariError": "errors",
     "Trajectories": "data.trajectories",
+    "cross_fit": "evaluation.estimate",
+    "estimate": "evaluation.estimate",
+    "recommend": "deployment.recommend",
     "evaluate": "evaluation.simulate",
     "load_policy": "storage",
     "load_trajectories": "data.load",

@@ -1,6 +1,7 @@
 """The errors that a user can cause, and mend."""
 
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 
@@ -35,3 +36,11 @@ def import_extra(module: str, extra: str) -> Any:
             f'this needs {module}; install it with: pip install "safari-torch[{extra}]" '
             f'(in a clone: pip install ".[{extra}]")'
         ) from error
+
+
+def import_named(key: str, name: str) -> Any:
+    """Import the `module:name` that a user gave for `key`."""
+    try:
+        return resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SettingError(f"{key}={name} cannot be found or imported: {error}") from error

@@ -4,6 +4,7 @@ import copy
 import hashlib
 import json
 import os
+from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor, nn
 
+from safari_torch.data.labels import Labels
 from safari_torch.embeddings.kernels import KERNELS, pairwise
 from safari_torch.errors import PolicyError
 from safari_torch.files import atomic, write_text
@@ -111,7 +113,7 @@ class _Writer:
             return {"list": [self.describe(item, f"{key}.{at}") for at, item in enumerate(value)]}
         if isinstance(value, Kernel):
             return self._describe_kernel(value, key)
-        return {"value": value}
+        return {"labels": asdict(value)} if isinstance(value, Labels) else {"value": value}
 
     def _describe_all(self, values: dict[str, Any], key: str) -> dict[str, Any]:
         return {name: self.describe(value, f"{key}.{name}") for name, value in values.items()}
@@ -147,6 +149,8 @@ class _Reader:
             return self.tensors[node["tensor"]]
         if "part" in node:
             return Part.kinds[node["part"]](**self._build_all(node["fields"]))
+        if "labels" in node:
+            return Labels(**node["labels"])
         if "list" in node:
             return [self.build(item) for item in node["list"]]
         return self._build_kernel(node) if "kernel" in node else node["value"]

@@ -6,7 +6,7 @@ from torch import Tensor
 from safari_torch.embeddings.encoder import Encoder
 from safari_torch.embeddings.scaling import Scaling
 from safari_torch.learners.head import Belief, Decision, PessimisticHead
-from safari_torch.learners.policy import Policy
+from safari_torch.learners.policy import Policy, Step
 from safari_torch.networks.layers import Network
 
 
@@ -19,9 +19,11 @@ class NetworkPolicy(Policy):
     offset: float
     unit: float
 
-    def decide(self, observations: Tensor, step: int, present: Tensor, legal: Tensor) -> Decision:
-        seen, _ = self.encoder(self.scaling(observations).where(present[..., None], 0), present)
-        steps = torch.full_like(present.flatten(), step, dtype=torch.long)
+    def decide(self, observations: Tensor, step: Step, present: Tensor, legal: Tensor) -> Decision:
+        seen, excess = self.encoder(
+            self.scaling(observations).where(present[..., None], 0), present
+        )
+        steps = torch.zeros_like(excess, dtype=torch.long) + step
         q = self.offset + self.unit * self.network(seen, steps).double()
         head = PessimisticHead(beta=0.0, prior_weight=0.0)
-        return head(Belief(q, torch.zeros_like(q), legal.flatten(0, 1)))
+        return head(Belief(q, torch.zeros_like(q), legal.flatten(0, 1)))._replace(novelty=excess)

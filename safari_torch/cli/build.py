@@ -1,7 +1,7 @@
 """From config groups to simulators, logs and learners."""
 
+from dataclasses import replace
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import torch
@@ -11,11 +11,13 @@ from torch import Tensor
 
 from safari_torch.baselines.cloning import Cloning
 from safari_torch.baselines.conservative import ConservativeQ
+from safari_torch.cli.words import TABLE_KEYS
+from safari_torch.data.labels import Labels
 from safari_torch.data.load import load_trajectories
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.envs import Epidemic, Linear, Navigation, Simulator
 from safari_torch.envs.actors import Actor, View, follow
-from safari_torch.errors import SettingError, require
+from safari_torch.errors import SettingError, import_named, require
 from safari_torch.learners.paper import PaperSafari
 from safari_torch.learners.safari import Safari
 from safari_torch.seeding import derive_seed
@@ -36,7 +38,7 @@ def build_simulator(env: Config, device: torch.device) -> Simulator | None:
         return _choose("env", env, TASKS)(**_settings(env), device=device)
     from safari_torch.envs.from_pettingzoo import PettingZoo  # Only now is PettingZoo loaded.
 
-    factory = _import("env.factory", env["factory"])
+    factory = import_named("env.factory", env["factory"])
     try:
         made = factory(**env["kwargs"])
     except TypeError as error:
@@ -47,7 +49,8 @@ def build_simulator(env: Config, device: torch.device) -> Simulator | None:
 def build_log(data: Config, simulator: Simulator | None, seed: int) -> Trajectories:
     episodes = data["episodes"]
     if data["name"] == "file":
-        log = load_trajectories(data["path"], ongoing=data["ongoing"])
+        options = {key: data[key] for key in TABLE_KEYS}
+        log = load_trajectories(data["path"], ongoing=data["ongoing"], **options)
         require(
             episodes is None or 1 <= episodes <= len(log),
             f"data.episodes must be from 1 to the log's {len(log)}, not {episodes}",
@@ -59,6 +62,27 @@ def build_log(data: Config, simulator: Simulator | None, seed: int) -> Trajector
     seed = seed if data["seed"] is None else data["seed"]
     log = simulator.collect(policy, episodes, derive_seed(seed, "log"))
     log.ongoing = data["ongoing"]
+    return log
+
+
+def check_fits(what: str, n_features: int, n_actions: int, simulator: Simulator) -> None:
+    require(
+        (n_features, n_actions) == (simulator.n_features, simulator.n_actions),
+        f"the {what} has {n_features} features and {n_actions} actions, but the task has "
+        f"{simulator.n_features} and {simulator.n_actions}; without a simulator, use env=none",
+    )
+
+
+def matched(log: Trajectories, simulator: Simulator) -> Trajectories:
+    """The log with the simulator's actions, as it may never show some of them."""
+    labels, wanted = log.labels, Labels.numbered(0, simulator.n_actions).actions
+    if labels.actions != wanted and set(labels.actions) < set(wanted):
+        require(bool(log.legal.all()), f"legal must cover the task's {len(wanted)} actions")
+        numbers = log.actions.new_tensor([*map(int, labels.actions), -1])
+        arrays: Config = log.arrays() | {"actions": numbers[log.actions], "legal": None}
+        labels = replace(labels, actions=wanted)
+        log = Trajectories(**arrays, n_actions=len(wanted), ongoing=log.ongoing, labels=labels)
+    check_fits("log", log.n_features, log.n_actions, simulator)
     return log
 
 
@@ -83,7 +107,7 @@ def _logging_policy(name: str) -> Actor:
     """A saved policy, or an importable one: an object like ours, or `f(observations, step)`."""
     if Path(name).exists():
         return follow(load_policy(name))
-    found = _import("data.policy", name)
+    found = import_named("data.policy", name)
     if hasattr(found, "probabilities"):
         return follow(found() if isinstance(found, type) else found)
     require(callable(found), f"data.policy={name} is neither a policy nor a function")
@@ -109,10 +133,3 @@ def _settings(group: Config) -> Config:
 def _choose(key: str, group: Config, choices: dict[str, Any]) -> Any:
     require(group["name"] in choices, f"{key} must be one of {', '.join(choices)}")
     return choices[group["name"]]
-
-
-def _import(key: str, name: str) -> Any:
-    try:
-        return resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise SettingError(f"{key}={name} cannot be found or imported: {error}") from error

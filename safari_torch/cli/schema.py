@@ -6,6 +6,8 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING, OmegaConf
 
+from safari_torch.data.table.options import TableOptions
+
 
 @dataclass
 class NavigationConfig:
@@ -53,7 +55,7 @@ class LoggedConfig:
 
 
 @dataclass
-class FileConfig:
+class FileConfig(TableOptions):
     name: str = "file"
     path: str = MISSING
     episodes: int | None = None
@@ -115,6 +117,7 @@ class EvalConfig:
     curve: list[int] = field(default_factory=list)
     previews: int = 3
     picture: bool = True
+    estimate: bool = True
 
 
 @dataclass
@@ -128,12 +131,15 @@ class JobConfig:
     device: str = "auto"
 
 
-SCHEMAS = {
+ENVS: dict[str, Any] = {
     "navigation": NavigationConfig,
     "epidemic": EpidemicConfig,
     "linear": LinearConfig,
     "pettingzoo": PettingZooConfig,
     "none": NoEnvConfig,
+}
+SCHEMAS = {
+    **ENVS,
     "logged": LoggedConfig,
     "file": FileConfig,
     "kernel": KernelConfig,

@@ -3,22 +3,35 @@
 import os
 import re
 import sys
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from safari_torch.cli.schema import register
+from safari_torch.cli.words import read_value
 from safari_torch.errors import LogError, SafariError, require
 
 # Keys that take any name below them, which Hydra would otherwise want a plus sign for.
 OPEN_KEYS = ("env.kwargs.",)
+# Keys whose values are names, which may hold brackets or letters that Hydra wants quoted.
+TEXT_KEYS = (
+    "data.columns.",
+    "data.path",
+    "data.sheet",
+    "data.date_format",
+    "hydra.run.dir",
+    "hydra.sweep.dir",
+)
 MISTAKES = (SafariError, HydraException, OmegaConfBaseException, OSError)
 
 
@@ -32,13 +45,43 @@ def main() -> None:
     register()
     # Hydra then raises its errors, instead of printing them with tracebacks.
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    sys.argv[1:] = [f"++{word}" if word.startswith(OPEN_KEYS) else word for word in sys.argv[1:]]
+    sys.argv[1:] = map(respelled, sys.argv[1:])
     # Users' tasks, kernels and logging policies are imported from where the command was typed.
     sys.path.append(str(Path.cwd()))
     try:
         hydra.main(str(config_folder()), "config", version_base="1.3")(_run)()
     except MISTAKES as error:
         sys.exit(f"error: {one_line(error)}")
+
+
+def respelled(word: str) -> str:
+    """An override as Hydra wants it, from how people type names and paths."""
+    if word.startswith(OPEN_KEYS):
+        return f"++{word}"
+    key, _, text = word.partition("=")
+    if key == "data.columns" and not text.startswith("{"):
+        key = "data.columns.file"
+    if (
+        not key.startswith(TEXT_KEYS)
+        or text == "null"
+        or (key != "data.columns.legal" and text[:1] == "{")
+    ):
+        return word
+    if not key.startswith("data.columns."):
+        with suppress(HydraException):  # A sweep over paths, or one that needs no help
+            OverridesParser.create().parse_overrides([word])
+            return word
+
+    def quoted(value: Any) -> str:
+        if isinstance(value, dict):
+            return "{" + ",".join(f"{name}:{quoted(item)}" for name, item in value.items()) + "}"
+        if isinstance(value, list):
+            return f"[{','.join(map(quoted, value))}]"
+        return QuotedString(value, Quote.single).with_quotes()
+
+    if {"-m", "--multirun"} & set(sys.argv) and re.search(r"\],\[|^[^[{'\"].*,", text):
+        return word
+    return f"{key}={quoted(read_value(text))}"
 
 
 def one_line(error: BaseException) -> str:

@@ -41,7 +41,24 @@ def load_trajectories(
             f"{table} is not a table, so data.columns and the other table options do not apply",
         )
         log = reader(table)
+        if like is not None:
+            log = _named_like(log, like)
     log.ongoing = log.ongoing if ongoing is None else ongoing
+    return log
+
+
+def _named_like(log: Trajectories, like: Labels) -> Trajectories:
+    """Bare arrays are taken to be in the policy's order; named ones must be."""
+    bare = Labels.numbered(log.n_features, log.n_actions)
+    if log.labels == bare:
+        if log.n_actions < len(like.actions) and log.legal.all():
+            arrays: dict[str, Any] = log.arrays() | {"legal": None}
+            return Trajectories(**arrays, n_actions=len(like.actions), ongoing=log.ongoing)
+    elif like.options and (log.labels.features, log.labels.actions) != (
+        like.features,
+        like.actions,
+    ):
+        raise LogError("its features or actions differ from the policy's; give the table itself")
     return log
 
 
@@ -50,8 +67,11 @@ def table_options(like: Labels | None, given: dict[str, Any]) -> TableOptions:
     if like is None:
         return TableOptions(**given)
     # How one file was saved says nothing about the next.
-    kept = {key: like.options[key] for key in ("period", "missing") if key in like.options}
-    named = {key: name for key, name in vars(Columns.of(given.get("columns"))).items() if name}
+    kept: dict[str, Any] = {
+        key: like.options[key] for key in ("period", "missing") if key in like.options
+    }
+    named = vars(Columns.of(given.get("columns")))
+    named = {key: name or None for key, name in named.items() if name is not None}
     columns = replace(Columns.of(like.options.get("columns")), **named)
     changed = {key: value for key, value in given.items() if value != getattr(TableOptions(), key)}
     return TableOptions(**kept | changed | {"columns": replace(columns, state=list(like.state))})
@@ -61,7 +81,7 @@ def table_options(like: Labels | None, given: dict[str, Any]) -> TableOptions:
 def named_errors(source: Any) -> Iterator[Any]:
     """Yield a path or a frame, and put its name before any fault that is found in it."""
     if isinstance(source, str | os.PathLike):
-        source = name = Path(source)
+        source, name = Path(source), str(source)
         if not source.exists():
             raise LogError(f"there is no file at {source}")
     elif hasattr(source, "__arrow_c_stream__"):

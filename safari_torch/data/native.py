@@ -15,7 +15,7 @@ import numpy as np
 from safari_torch.data.checks import check_size
 from safari_torch.data.labels import Labels
 from safari_torch.data.trajectories import ARRAYS, Trajectories
-from safari_torch.errors import LogError
+from safari_torch.errors import LogError, require
 from safari_torch.files import atomic
 
 FORMAT_VERSION = 1
@@ -38,7 +38,9 @@ def read_native(path: Path) -> Trajectories:
     try:
         labels = Labels(**json.loads(arrays.pop("labels").item())) if "labels" in arrays else None
     except (ValueError, TypeError) as error:
-        raise LogError(f"labels is not what safari-torch stores under that name: {error}") from error
+        raise LogError(
+            f"labels is not what safari-torch stores under that name: {error}"
+        ) from error
     return Trajectories(
         **arrays,
         n_actions=scalars.get("n_actions"),
@@ -48,7 +50,7 @@ def read_native(path: Path) -> Trajectories:
 
 
 def write_native(log: Trajectories, path: str | os.PathLike[str]) -> None:
-    """Write `log` as an `.npz` file, leaving out masks that rule out nothing."""
+    """Write an `.npz` file, or without that suffix a folder, leaving out masks that do nothing."""
     arrays: dict[str, Any] = {name: array.cpu().numpy() for name, array in log.arrays().items()}
     for name, default in (("present", True), ("terminated", False), ("legal", True)):
         if (arrays[name] == default).all() and (name != "present" or log.acted.all()):
@@ -56,8 +58,16 @@ def write_native(log: Trajectories, path: str | os.PathLike[str]) -> None:
     arrays.update(format_version=FORMAT_VERSION, n_actions=log.n_actions, ongoing=log.ongoing)
     if log.labels != Labels.numbered(log.n_features, log.n_actions):
         arrays["labels"] = json.dumps(asdict(log.labels))
-    with atomic(path) as draft, draft.open("wb") as handle:
-        np.savez(handle, **arrays)
+    as_file = Path(path).suffix.lower() == ".npz"
+    require(as_file or not Path(path).suffix, f"{path}: a native log is an .npz file or a folder")
+    with atomic(path) as draft:
+        if as_file:
+            with draft.open("wb") as handle:
+                np.savez(handle, **arrays)
+            return
+        draft.mkdir()
+        for name, array in arrays.items():
+            np.save(draft / f"{name}.npy", array)
 
 
 def _read_folder(folder: Path) -> dict[str, Any]:
@@ -75,6 +85,7 @@ def _read_archive(file: Path) -> dict[str, Any]:
                 f"it is truncated or not an .npz file: its {file.stat().st_size} bytes end "
                 "without the archive's list of arrays"
             ) from error
+        assert archive.zip is not None
         declared = sum(member.file_size for member in archive.zip.infolist())
         check_size(declared, "its arrays", "; a folder of .npy files is memory-mapped instead")
         return _read_arrays(archive.files, archive.__getitem__)

@@ -19,7 +19,10 @@ def read_paper_files(folder: Path) -> Trajectories:
         raise LogError("{}, {} and {} hold {}, {} and {} episodes".format(*FILES, *counts))
     for at, (seen, done, paid) in enumerate(zip(states, actions, rewards, strict=True)):
         if seen.ndim != 3 or seen.shape[1:] != states[0].shape[1:]:
-            raise LogError(f"obs.txt, episode {at}: {list(seen.shape)} is not [steps, agents, features] like the first")
+            raise LogError(
+                f"obs.txt, episode {at}: {list(seen.shape)} is not [steps, agents, features] "
+                "like the first"
+            )
         if done.size != paid.size or len(seen) - done.size not in (0, 1):
             raise LogError(
                 f"episode {at} has {len(seen)} observations, {done.size} actions and "
@@ -51,7 +54,9 @@ def _episodes(file: Path) -> list[np.ndarray]:
         try:
             episodes += [np.array(json.loads(line), np.float64)] if line.strip() else []
         except (ValueError, TypeError) as error:
-            raise LogError(f"{file.name}, line {number}: not a list of numbers ({error})") from error
+            raise LogError(
+                f"{file.name}, line {number}: not a list of numbers ({error})"
+            ) from error
     if not episodes:
         raise LogError(f"{file.name} is empty")
     return episodes

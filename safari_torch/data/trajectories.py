@@ -1,6 +1,7 @@
 """The one in-memory form of a log."""
 
 from functools import cached_property
+from math import inf
 from typing import Any
 
 import torch
@@ -116,6 +117,17 @@ class Trajectories:
         totals = self.team_rewards[:, :horizon].sum(1)
         return totals / self.active[:, :horizon].sum(1).clamp_min(1) if self.ongoing else totals
 
+    def step_weights(self, horizon: int | None = None) -> Tensor:
+        """`[E, T]`: weights that sum the team's rewards to the logging policy's expected return.
+
+        Unlike the mean of `returns`, that does not count an episode that was cut as paying 0.
+        """
+        active = self.active & (torch.arange(self.n_steps, device=self.device) < (horizon or inf))
+        if self.ongoing:
+            return active.double() / active.sum()
+        ended = self.terminated.cumsum(1) > 0
+        return active.double() / (active | ended).sum(0).clamp_min(1)
+
     def arrays(self) -> dict[str, Tensor]:
         """The arrays by name, as the constructor takes them."""
         return {name: getattr(self, name) for name in ARRAYS}
@@ -127,7 +139,7 @@ class Trajectories:
         return self.but(**{name: array.to(device) for name, array in self.arrays().items()})
 
     def save(self, path: Any) -> None:
-        """Write the log as a native `.npz` file, atomically."""
+        """Write the log as a native `.npz` file or a new folder of `.npy` files, atomically."""
         from safari_torch.data.native import write_native  # It imports this module.
 
         write_native(self, path)
@@ -137,6 +149,18 @@ class Trajectories:
 
     def __getitem__(self, episodes: slice | Tensor) -> "Trajectories":
         return self.but(**{name: array[episodes] for name, array in self.arrays().items()})
+
+    def only(self, kept: Tensor) -> "Trajectories":
+        """The log with just the moves that `kept`, which broadcasts to `[E, T, n]`, marks.
+
+        The rest become gaps. Each kept move still shows where it led.
+        """
+        acted, frames = self.acted & kept, self.present.shape[1]
+        starts = torch.nn.functional.pad(acted, (0, 0, 0, 1))[:, :frames]
+        arrivals = torch.nn.functional.pad(acted, (0, 0, 1, 0))[:, :frames] & self.present
+        # A last observation cannot stand just before the agent's next move.
+        arrivals[:, :-1] &= ~starts[:, 1:]
+        return self.but(actions=self.actions.where(acted, -1), present=starts | arrivals)
 
     def __repr__(self) -> str:
         return (

@@ -63,7 +63,9 @@ def _read_arrays(store: Path) -> dict[str, np.ndarray]:
         # The declared time axis is endless; this is how much of it was written.
         length = int(opened("vault_index").read().result()[0])
         arrays = {name: opened(f"{name}.")[0, :length] for name in names}
-        check_size(sum(a.size * a.dtype.numpy_dtype.itemsize for a in arrays.values()), "its arrays")
+        check_size(
+            sum(a.size * a.dtype.numpy_dtype.itemsize for a in arrays.values()), "its arrays"
+        )
         if not length:
             raise LogError("the vault is empty")
         if arrays["actions"].ndim > 2:

@@ -8,11 +8,13 @@ from safari_torch.embeddings.exact import MeanEmbedding
 from safari_torch.embeddings.kernels import pairwise
 from safari_torch.embeddings.scaling import Scaling
 from safari_torch.learners.head import Belief, Decision, PessimisticHead
-from safari_torch.learners.policy import Policy
+from safari_torch.learners.policy import Policy, Step
 from safari_torch.parts import Part
 from safari_torch.posteriors.gram import GramPosterior
 
 PAIRS_PER_BLOCK = 1 << 22
+# A state is familiar while the log leaves it no more than this share of its prior variance.
+FAMILIAR_VARIANCE = 0.5
 
 
 class ExactStep(Part):
@@ -44,8 +46,8 @@ class ExactPolicy(Policy):
     reward_low: float
     reward_span: float
 
-    def decide(self, observations: Tensor, step: int, present: Tensor, legal: Tensor) -> Decision:
-        fitted = self.steps[step]
+    def decide(self, observations: Tensor, step: Step, present: Tensor, legal: Tensor) -> Decision:
+        fitted = self.steps[int(step)]
         states = self.scaling(observations).where(present[..., None], 0)
         points, there = states.flatten(0, 1), present.double()
         # Each crowd is the whole population less one agent, so one pass serves every agent.
@@ -70,10 +72,13 @@ class ExactPolicy(Policy):
         within = (there * sums).sum(-1, keepdim=True) - removed * (2 * sums - itself)
         prior = itself * within / size.square()
 
-        decision = self.head(fitted.belief(cross, prior.flatten(), legal.flatten(0, 1)))
+        belief = fitted.belief(cross, prior.flatten(), legal.flatten(0, 1))
+        decision = self.head(belief)
+        unexplained = fitted.posteriors[0].ridge * belief.width.amin(-1).square() / prior.flatten()
         shift = self.reward_low * fitted.steps_left
         return decision._replace(
             q=self.reward_span * decision.q + shift,
             uncertainty=self.reward_span * decision.uncertainty,
             value=self.reward_span * decision.value + shift,
+            novelty=unexplained - FAMILIAR_VARIANCE,
         )

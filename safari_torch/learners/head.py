@@ -31,6 +31,8 @@ class Decision(NamedTuple):
     action: Tensor  # [...]
     value: Tensor  # [...], Q̂ of the action
     clipped: Tensor  # Whether a bound changed Q̂; broadcasts against `q`.
+    novelty: Tensor | None = None  # [...], 0 among the logged states, and growing away from them
+    chances: Tensor | None = None  # [..., actions], where the action is drawn
 
 
 def best_legal(preference: Tensor, legal: Tensor | None) -> Tensor:

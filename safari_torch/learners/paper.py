@@ -16,6 +16,7 @@ from safari_torch.learners.exact_policy import ExactPolicy, ExactStep
 from safari_torch.learners.head import PessimisticHead
 from safari_torch.learners.loop import Backup, backward_induction
 from safari_torch.learners.monitor import Monitor
+from safari_torch.learners.policy import log_fields
 from safari_torch.learners.settings import check_pessimism, resolve_device, resolve_horizon
 from safari_torch.posteriors.gram import GramPosterior
 from safari_torch.seeding import stream
@@ -79,10 +80,7 @@ class PaperSafari:
         if kernel.has_lengthscale:
             monitor.chose({"lengthscale": float(kernel.lengthscale.mean())})
         return ExactPolicy(
-            n_features=log.n_features,
-            n_actions=log.n_actions,
-            horizon=horizon,
-            occupancy=log.head_count / log.n_agents,
+            **log_fields(log, horizon),
             scaling=scaling,
             kernel=kernel,
             head=head,

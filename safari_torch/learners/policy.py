@@ -2,19 +2,45 @@
 
 import operator
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
 
+from safari_torch.data.fingerprints import fingerprints
+from safari_torch.data.labels import Labels
+from safari_torch.data.trajectories import Trajectories
 from safari_torch.errors import PolicyError
 from safari_torch.learners.head import Decision
 from safari_torch.parts import Part
+from safari_torch.seeding import allocate as allocate_shares
 from safari_torch.seeding import draw
 
 AGENTS_PER_BLOCK = 1 << 13
+UNFAMILIAR = 0.1
+Step = int | Tensor  # An export takes it as a tensor with no axes.
+
+
+class Advice(NamedTuple):
+    """All that a policy says about some agents."""
+
+    probabilities: Any  # [..., agents, actions]
+    q: Any  # [..., agents, actions]
+    uncertainty: Any  # [..., agents, actions]
+    unfamiliar: Any  # [..., agents], true where the state is far from any in the log
+
+
+def log_fields(log: Trajectories, horizon: int | None) -> dict[str, Any]:
+    """What every policy keeps of the log that it was fitted on."""
+    return {
+        "n_features": log.n_features,
+        "n_actions": log.n_actions,
+        "horizon": horizon,
+        "occupancy": log.head_count / log.n_agents,
+        "labels": log.labels,
+        "fitted_on": fingerprints(log),
+    }
 
 
 class Policy(Part):
@@ -29,8 +55,10 @@ class Policy(Part):
     n_actions: int
     horizon: int | None  # None after an ongoing log: the policy then ignores the step.
     occupancy: float  # The log's mean head count over its number of agents.
+    labels: Labels
+    fitted_on: Tensor  # The log's fingerprints, so that the policy is never judged on it.
 
-    def decide(self, observations: Tensor, step: int, present: Tensor, legal: Tensor) -> Decision:
+    def decide(self, observations: Tensor, step: Step, present: Tensor, legal: Tensor) -> Decision:
         """The decision for checked float64 populations `[batch, agents, features]`."""
         raise NotImplementedError
 
@@ -42,19 +70,24 @@ class Policy(Part):
         present: Any = None,
         legal: Any = None,
         generator: torch.Generator | None = None,
+        allocate: bool = False,
     ) -> Any:
-        """`[..., agents]`: actions drawn from `probabilities`; -1 for absent agents."""
-        chances = self._answer("action", observations, step, present, legal)
+        """`[..., agents]`: actions drawn from `probabilities`; -1 for absent agents.
+
+        With `allocate`, each split is rounded across like agents instead of sampled for each.
+        """
+        chances = self._advise(observations, step, present, legal).probabilities
         # A greedy policy draws nothing, so it leaves the caller's random state alone.
         certain = bool(((chances == 0) | (chances == 1)).all())
-        actions = chances.argmax(-1) if certain else draw(chances, generator)
+        choose = allocate_shares if allocate else draw
+        actions = chances.argmax(-1) if certain else choose(chances, generator)
         return _like(observations, actions.where(chances.sum(-1) > 0, -1))
 
     def probabilities(
         self, observations: Any, step: int | None = None, *, present: Any = None, legal: Any = None
     ) -> Any:
         """`[..., agents, actions]`: the chance of each action; 0 for absent agents."""
-        return _like(observations, self._answer("action", observations, step, present, legal))
+        return self.advise(observations, step, present=present, legal=legal).probabilities
 
     def q_values(
         self, observations: Any, step: int | None = None, *, present: Any = None, legal: Any = None
@@ -63,13 +96,20 @@ class Policy(Part):
 
         It is -inf for illegal actions and 0 for absent agents.
         """
-        return _like(observations, self._answer("q", observations, step, present, legal))
+        return self.advise(observations, step, present=present, legal=legal).q
 
     def uncertainty(
         self, observations: Any, step: int | None = None, *, present: Any = None, legal: Any = None
     ) -> Any:
         """`[..., agents, actions]`: Γ in reward units, β·λ^(-1/2) included; 0 for absent agents."""
-        return _like(observations, self._answer("uncertainty", observations, step, present, legal))
+        return self.advise(observations, step, present=present, legal=legal).uncertainty
+
+    def advise(
+        self, observations: Any, step: int | None = None, *, present: Any = None, legal: Any = None
+    ) -> Advice:
+        """The probabilities, Q̂ and Γ in one pass, and which agents are far from the log."""
+        found = self._advise(observations, step, present, legal)
+        return Advice(*(_like(observations, part) for part in found))
 
     def forward(self, observations: Any, step: int | None = None, **masks: Any) -> Any:
         """The same as `probabilities`."""
@@ -85,28 +125,43 @@ class Policy(Part):
     def device(self) -> torch.device:
         return next(self.buffers()).device
 
+    def advice(self, observations: Tensor, step: Step, present: Tensor, legal: Tensor) -> Advice:
+        """`advise` for checked float64 populations `[batch, agents, features]`."""
+        decision = self.decide(observations, step, present, legal)
+        chances = decision.chances
+        if chances is None:
+            chances = decision.action[:, None] == torch.arange(self.n_actions, device=legal.device)
+        chances, q, uncertainty = (
+            values.double().view(legal.shape)
+            for values in (chances, decision.q, decision.uncertainty)
+        )
+        there = present[..., None]
+        assert decision.novelty is not None
+        return Advice(
+            chances.where(there, 0),
+            q.where(legal, -torch.inf).where(there, 0),
+            uncertainty.where(there, 0),
+            (decision.novelty.view(present.shape) > UNFAMILIAR) & present,
+        )
+
     @torch.no_grad()
-    def _answer(self, field: str, observations: Any, step: Any, present: Any, legal: Any) -> Tensor:
+    def _advise(self, observations: Any, step: Any, present: Any, legal: Any) -> Advice:
         states, present, legal = self._check_query(observations, present, legal)
         step = self._check_step(step)
         if not present.numel():
-            return states.new_zeros(legal.shape)
+            nothing = states.new_zeros(legal.shape)
+            return Advice(nothing, nothing, nothing, present)
         agents = states.shape[-2]
         blocks = (
             array.reshape(-1, *array.shape[states.ndim - 2 :]).split(-(-AGENTS_PER_BLOCK // agents))
             for array in (states, present, legal)
         )
         answers = [
-            getattr(self.decide(some, step, there, allowed), field)
+            self.advice(some, step, there, allowed)
             for some, there, allowed in zip(*blocks, strict=True)
         ]
-        answer = torch.cat(answers)
-        if field == "action":
-            answer = one_hot(answer, self.n_actions)
-        answer = answer.double().view(legal.shape)
-        if field == "q":
-            answer = answer.where(legal, -torch.inf)
-        return answer.where(present[..., None], 0)
+        joined = (torch.cat(parts) for parts in zip(*answers, strict=True))
+        return Advice(*(part.view(*present.shape, *part.shape[2:]) for part in joined))
 
     def _check_step(self, step: Any) -> int:
         if self.horizon is None:

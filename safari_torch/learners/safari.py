@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 from gpytorch.kernels import Kernel
@@ -19,6 +20,7 @@ from safari_torch.learners.team.policy import Described, Describer, TeamPolicy
 from safari_torch.learners.team.representation import Representation, RepresentationFit
 from safari_torch.learners.team.study import Study, study_log
 from safari_torch.learners.team.surroundings import by_blocks, thin
+from safari_torch.learners.team.survey import Findings
 from safari_torch.learners.team.tuning import Choices, tune
 from safari_torch.seeding import stream
 
@@ -26,6 +28,14 @@ DEEP_LANDMARKS, FIXED_LANDMARKS, FEATURE_SAMPLE = 32, 192, 4096
 # The closed-form head takes whole episodes, up to this many moves times backups.
 HEAD_WORK, FEWEST_MOVES, MOST_MOVES = 60_000_000, 30_000, 1_500_000
 PREVIEW_EFFORT = 0.05
+
+
+class Solution(NamedTuple):
+    """A policy, and the model of the log that it came from."""
+
+    policy: TeamPolicy
+    findings: Findings
+    planner: Planner
 
 
 @dataclass(frozen=True)
@@ -81,9 +91,13 @@ class Safari:
             f"prior_weight must be 0 or more, not {weight}",
         )
 
-    @torch.no_grad()
     def fit(self, log: Trajectories, monitor: Monitor | None = None) -> TeamPolicy:
         """Learn a policy from `log`."""
+        return self.solve(log, monitor).policy
+
+    @torch.no_grad()
+    def solve(self, log: Trajectories, monitor: Monitor | None = None) -> Solution:
+        """As `fit`, keeping the model too, which can then judge other policies."""
         monitor = monitor or Monitor()
         study = study_log(
             log,
@@ -104,7 +118,9 @@ class Safari:
 
         def preview(model: Representation, updates: int, progress: float) -> None:
             quick = replace(self, effort=PREVIEW_EFFORT)
-            monitor.preview(lambda: quick._solve(study, fit, model, Monitor()), updates, progress)
+            monitor.preview(
+                lambda: quick._solve(study, fit, model, Monitor()).policy, updates, progress
+            )
 
         return self._solve(study, fit, fit.run(self.effort, monitor, preview), monitor)
 
@@ -118,13 +134,14 @@ class Safari:
 
     def _solve(
         self, study: Study, fit: RepresentationFit, model: Representation, monitor: Monitor
-    ) -> TeamPolicy:
+    ) -> Solution:
         """Everything after the network's training, in closed form."""
         planner, describer = self._planner(study, fit, model)
         coupled = study.findings.surroundings.encoder.crowd is not None
         given = Choices(self.beta, self.prior_weight, self.discount)
         head, discount, noise = tune(planner, given, coupled)
-        return self._policy(study, planner, describer, head, discount, noise, monitor)
+        policy = self._policy(study, planner, describer, head, discount, noise, monitor)
+        return Solution(policy, study.findings, planner)
 
     def _planner(
         self, study: Study, fit: RepresentationFit, model: Representation

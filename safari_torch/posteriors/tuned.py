@@ -92,7 +92,9 @@ class TunedRidge:
         weights = whole.weights(moment, ridges)
         errors = squares[:, None] - (weights * (2 * moment[:, None] - weights @ whole.gram)).sum(-1)
         eigenvalues = whole.eigenvalues[:, None]
-        spare = whole.gram[:, :1, 0] - CAUTION * (eigenvalues / (eigenvalues + ridges[:, None])).sum(-1)
+        spare = whole.gram[:, :1, 0] - CAUTION * (
+            eigenvalues / (eigenvalues + ridges[:, None])
+        ).sum(-1)
         best = (errors.clamp_min(0) / spare.clamp_min(1e-3).square()).argmin(1)
         # A regression that is smooth where it has rows still knows little where it has none.
         self.raised = ridges[best].clamp_max(max(self.ridge, 1.0))[:, None]

@@ -76,7 +76,9 @@ class Board(Monitor):
         for tag, points in self.points.items():
             for step, value in sorted(points.items()):
                 self.writer.add_scalar(tag, value, step)
-        figures = self._scalars("eval", metrics, episodes)
+        found = {f"estimate/{key}": value for key, value in (metrics["estimate"] or {}).items()}
+        found["estimate"] = found.pop("estimate/value", None)
+        figures = self._scalars("eval", metrics | found, episodes)
         # Not `add_hparams`, which would write each figure a second time.
         for summary in hparams(_flatten({**config, "chosen": self.chosen}), figures):
             self._add(summary)

@@ -1,5 +1,8 @@
 """Pictures of a policy at work."""
 
+import io
+from typing import Any
+
 import torch
 from PIL import Image, ImageDraw
 from torch import Tensor
@@ -55,8 +58,7 @@ def _frame(world: World, half_width: float, step: int) -> Image.Image:
 
 
 def _chart(policy: Policy, log: Trajectories, where: str) -> Image.Image:
-    from matplotlib.backends.backend_agg import FigureCanvasAgg  # Slow to import.
-    from matplotlib.figure import Figure
+    from safari_torch.reporting import charts  # Slow to import.
 
     last = min(policy.horizon or log.n_steps, log.longest_episode)
     steps = range(0, last, -(-last // MOST_STEPS))
@@ -67,14 +69,9 @@ def _chart(policy: Policy, log: Trajectories, where: str) -> Image.Image:
         for step in steps
     ]
     shares = torch.nn.functional.normalize(torch.stack(totals, 1), p=1, dim=0).cpu()
-    figure = Figure(figsize=(6, 3.2), layout="constrained")
-    axes, bottom = figure.subplots(), torch.zeros_like(shares[0])
-    for action, share in enumerate(shares):
-        axes.bar(steps, share, steps.step, bottom=bottom, label=f"action {action}")
-        bottom = bottom + share
-    axes.set(xlabel="step", ylabel="share of agents", title=f"The policy's actions {where}")
-    if len(shares) <= 10:
-        figure.legend(loc="outside right center")
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    return Image.frombuffer("RGBA", canvas.get_width_height(), bytes(canvas.buffer_rgba()))
+
+    def draw(axes: Any) -> None:
+        charts.stack(axes, steps, shares.T, "step", f"The policy's actions {where}")
+        charts.name_actions(axes, policy.labels.actions)
+
+    return Image.open(io.BytesIO(charts.render(draw, "png", height=3.2)))

@@ -162,7 +162,7 @@ class _Assembly:
         after = np.logical_or.accumulate(flagged, 1) & ~flagged
         after[:, 1:] |= flagged[:, :-1]
         self._refuse((after & acted).flat[self.slots], "acts after it was marked as terminated")
-        active = acted.any(-1)
+        active = np.asarray(acted.any(-1))
         is_last = active[:, ::-1].cumsum(1)[:, ::-1] == 1
         return is_last & active & (flagged == acted).all(-1)
 

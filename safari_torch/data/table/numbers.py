@@ -11,7 +11,8 @@ from safari_torch.errors import LogError
 
 MARKS = {"point": (".", ","), "comma": (",", ".")}
 PATTERNS = {
-    style: rf"^[+-]?((\d+|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?$"
+    style: rf"^[+-]?((\d+|[1-9]\d{{0,2}}([{group}]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)"
+    r"(e[+-]?\d+)?$"
     for style, (mark, group) in MARKS.items()
 }
 BLANKS = pa.array(["", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-"])
@@ -46,7 +47,9 @@ class Notation:
         text = as_text(cells)
         marked = _plain(text.filter(pc.match_substring_regex(text, "[.,]")))
         point, comma = (pc.match_substring_regex(marked, PATTERNS[style]) for style in MARKS)
-        only_point, only_comma = (pc.and_not(*pair).true_count for pair in ((point, comma), (comma, point)))
+        only_point, only_comma = (
+            pc.and_not(*pair).true_count for pair in ((point, comma), (comma, point))
+        )
         if only_point or only_comma:
             self.style = "point" if only_point >= only_comma else "comma"
 
@@ -96,7 +99,9 @@ class NumberColumn:
         self.name, self.notation, self.hint = name, notation, hint
         self.chunks: list[np.ndarray] = []
 
-    is_empty = staticmethod(np.isnan)
+    @staticmethod
+    def is_empty(values: np.ndarray) -> np.ndarray:
+        return np.isnan(values)
 
 
 def _plain(cells: pa.Array) -> pa.Array:

@@ -63,11 +63,7 @@ class Roles:
         """Every named column must exist; with `only_needed`, just the state and `needed` ones."""
         paid = [role for role in PAY if getattr(columns, role) is not None]
         require(len(paid) < 2, f"give only one of data.columns.{' and data.columns.'.join(paid)}")
-        taken = {
-            name_key(name)
-            for names in vars(columns).values()
-            for name in listed(names)
-        }
+        taken = {name_key(name) for names in vars(columns).values() for name in listed(names)}
         single = {}
         for role in SINGLE:
             name = getattr(columns, role)

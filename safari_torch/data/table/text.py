@@ -21,7 +21,9 @@ TRUTHS = {
 
 def tidy(text: str) -> str:
     """A label as it is shown: without outer spaces, and `12.0` as `12`."""
-    return re.sub(r"^([+-]?\d+)\.0$", r"\1", unicodedata.normalize("NFC", text).strip(" \t\r\n\xa0\0"))
+    return re.sub(
+        r"^([+-]?\d+)\.0$", r"\1", unicodedata.normalize("NFC", text).strip(" \t\r\n\xa0\0")
+    )
 
 
 def fold(text: str) -> str:
@@ -42,7 +44,9 @@ def as_text(cells: pa.Array) -> pa.Array:
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), None, cells)
     if pa.types.is_duration(cells.type):
-        cells = pc.divide(cells.cast(pa.duration("ns")).cast(pa.int64()).cast("f8", safe=False), 1e9)
+        cells = pc.divide(
+            cells.cast(pa.duration("ns")).cast(pa.int64()).cast("f8", safe=False), 1e9
+        )
     if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):
         cells = pc.binary_join(cells.cast(pa.list_(pa.string())), "|")
     return cells.cast(pa.string()).fill_null("")

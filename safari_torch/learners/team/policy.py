@@ -9,7 +9,7 @@ from safari_torch.embeddings.deep import DeepFeatures
 from safari_torch.embeddings.encoder import Encoder
 from safari_torch.embeddings.scaling import Scaling
 from safari_torch.learners.head import Belief, Decision, PessimisticHead
-from safari_torch.learners.policy import Policy
+from safari_torch.learners.policy import Policy, Step
 from safari_torch.networks.layers import Inputs, Network
 from safari_torch.parts import Part
 
@@ -60,21 +60,24 @@ class TeamPolicy(Policy):
     roots: Tensor  # [actions, D, D]
     bounds: Tensor | None  # [steps, 2], the range of the team's value
 
-    def decide(self, observations: Tensor, step: int, present: Tensor, legal: Tensor) -> Decision:
+    def decide(self, observations: Tensor, step: Step, present: Tensor, legal: Tensor) -> Decision:
         states = self.scaling(observations).clamp(-1e6, 1e6).where(present[..., None], 0)
         seen, excess = self.encoder(states, present)
         own, legal = self.encoder.visible(states.flatten(0, 1).float()), legal.flatten(0, 1)
-        steps = torch.full_like(excess, step, dtype=torch.long)
+        steps = torch.zeros_like(excess, dtype=torch.long) + step
         features, novelty, log_prior = self.describer(own, seen, steps, legal)
+        weights, noise = self.weights[steps[:1]][0], self.noise[steps[:1]]
         belief = Belief(
-            features.double() @ self.weights[step].T,
-            self.noise[step] * widths(features, novelty + excess, self.roots).double(),
+            features.double() @ weights.T,
+            noise * widths(features, novelty + excess, self.roots).double(),
             legal,
-            self.noise[step] * log_prior.double(),
+            noise * log_prior.double(),
         )
         if self.bounds is not None:
-            low, high = self.bounds[step, :, None].expand(2, len(present))
-            teams = torch.arange(len(present), device=present.device)[:, None].expand_as(present)
+            low, high = self.bounds[steps[:1]].expand(present.shape[0], 2).unbind(1)
+            teams = torch.arange(present.shape[0], device=present.device)[:, None].expand_as(
+                present
+            )
             shares = present / present.sum(-1, keepdim=True).clamp_min(1)
             belief = belief._replace(bounds=(low, high), shares=shares, teams=teams.flatten())
-        return self.head(belief)
+        return self.head(belief)._replace(novelty=novelty + excess)

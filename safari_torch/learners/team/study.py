@@ -11,6 +11,7 @@ from safari_torch.embeddings.finite import FiniteMeanEmbedding
 from safari_torch.embeddings.kernels import resolve_kernel, with_lengthscale
 from safari_torch.embeddings.scaling import Scaling, sample_states
 from safari_torch.learners.monitor import Monitor
+from safari_torch.learners.policy import log_fields
 from safari_torch.learners.settings import resolve_device, resolve_horizon
 from safari_torch.learners.team.experience import Experience
 from safari_torch.learners.team.layout import lay_out
@@ -26,7 +27,7 @@ LARGEST_MISS, MOST_HALVINGS = 0.05, 4
 @dataclass(frozen=True)
 class Study:
     scaling: Scaling
-    occupancy: float
+    of_log: dict[str, Any]  # `log_fields`
     kernel: Kernel
     experience: Experience
     findings: Findings
@@ -35,10 +36,7 @@ class Study:
     def policy_fields(self) -> dict[str, Any]:
         """What every policy that is built on this study holds."""
         return {
-            "n_features": len(self.scaling.centre),
-            "n_actions": self.experience.n_actions,
-            "horizon": self.experience.horizon,
-            "occupancy": self.occupancy,
+            **self.of_log,
             "scaling": self.scaling,
             "encoder": self.findings.surroundings.encoder,
         }
@@ -70,7 +68,7 @@ def study_log(
     surroundings = Surroundings.fit(experience, resolved, stream(seed, "crowd", log.device))
     generator = stream(seed, "training", log.device)
     findings = survey(experience, surroundings, mean_field, effort, generator, monitor)
-    return Study(scaling, log.head_count / log.n_agents, resolved, experience, findings, generator)
+    return Study(scaling, log_fields(log, horizon), resolved, experience, findings, generator)
 
 
 def _sharpened(kernel: Kernel, sample: torch.Tensor, landmarks: int) -> Kernel:

@@ -52,7 +52,9 @@ class Surroundings:
     districts: Tensor  # [states, 1 or 0, varying columns]
 
     @classmethod
-    def fit(cls, experience: Experience, kernel: Kernel, generator: torch.Generator) -> "Surroundings":
+    def fit(
+        cls, experience: Experience, kernel: Kernel, generator: torch.Generator
+    ) -> "Surroundings":
         """Own states and crowds, without neighbours."""
         states, n_teams = experience.states, len(experience.teams)
         sample = blur(thin(states.own, CROWD_SAMPLE, generator).double())

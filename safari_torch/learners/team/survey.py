@@ -52,6 +52,7 @@ class Findings:
     seasonal: bool  # Rewards or moves change with the step.
     persistence: float
     use_own_rewards: bool
+    narrow: bool  # The logged actions are very predictable.
 
 
 class _Shown(NamedTuple):
@@ -192,7 +193,7 @@ class _Survey:
             by_step = self.steps.bincount(kept[:, -1]) / self.steps.bincount().clamp_min(1)
             with_step |= bool(by_step.max() > ODD_STEP * by_step.mean().clamp_min(0.05))
         findings = Findings(
-            seen, with_step, with_step or shown.step, self.persistence, self.use_own_rewards
+            seen, with_step, with_step or shown.step, self.persistence, self.use_own_rewards, narrow
         )
         return float(rises["neighbours"].mean(0).sum()), findings
 
@@ -222,7 +223,11 @@ class _Survey:
 
         A policy must see all that a narrow log's decisions relied on, or it cannot clone them.
         """
-        batches, actions, generator = self.batches, self.experience.n_actions, self.batches.generator
+        batches, actions, generator = (
+            self.batches,
+            self.experience.n_actions,
+            self.batches.generator,
+        )
         alone, checked = self.surroundings.without_neighbours(), self.checked
 
         def surprise(clone: Network, batch: TeamBatch, shown: Tensor) -> Tensor:

@@ -78,7 +78,9 @@ def _side_effects(
     belief = planner.belief(plan, torch.arange(len(experience.states), device=moves.team.device))
     residuals = planner.team_residuals(plan, discount, belief.mean, heads[0](belief).value)
     residuals = residuals / plan.noise.float()[teams.step]
-    odds = (-_at(planner.states.log_prior[moves.source], moves.action)).exp().clamp_max(LONGEST_ODDS)
+    odds = (
+        (-_at(planner.states.log_prior[moves.source], moves.action)).exp().clamp_max(LONGEST_ODDS)
+    )
     bounds = []
     for head in heads:
         agrees = head(belief).action[moves.source] == moves.action

@@ -1,0 +1,48 @@
+"""`safari-act`: from a table of current states to a table of actions."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from safari_torch.cli import words
+
+
+@words.command
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "safari-act", description="Recommend an action for each agent.", epilog=words.TABLE_HELP
+    )
+    words.add_policy_arguments(parser)
+    parser.add_argument("states", type=Path, help="a table with a row for every agent")
+    parser.add_argument("out", type=Path, help="a .csv, .tsv or .parquet file to write")
+    parser.add_argument("--step", type=int, help="counted from 0; by default the step column")
+    parser.add_argument("--seed", type=int, default=0, help="for a policy that splits like agents")
+    parser.add_argument(
+        "--allocate", action="store_true", help="round each split across agents; do not sample"
+    )
+    parser.add_argument(
+        "--allow-worse", action="store_true", help="even if judged worse than its log"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
+    arguments, settings = words.parse(parser)
+    options = words.reader_options(settings)
+    words.check_exists(arguments.run, arguments.states)
+    words.check_free(arguments.out, arguments.overwrite, arguments.states)
+
+    from safari_torch.cli.runs import check_not_worse, open_policy  # These load torch.
+    from safari_torch.data.table.writing import write_table
+    from safari_torch.deployment.recommend import recommend
+
+    check_not_worse(arguments)
+    table = recommend(
+        open_policy(arguments),
+        arguments.states,
+        arguments.step,
+        seed=arguments.seed,
+        allocate=arguments.allocate,
+        **options,
+    )
+    write_table(table, arguments.out)
+    print(f"wrote {len(table)} actions to {arguments.out}")
+    if unfamiliar := table["unfamiliar"].to_numpy().sum():
+        print(f"{unfamiliar} agents are in states far from the log; check them", file=sys.stderr)

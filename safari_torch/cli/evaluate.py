@@ -1,0 +1,112 @@
+"""`safari-eval`: judge a saved policy on a simulator, or on another log."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from safari_torch.cli import words
+from safari_torch.cli.schema import ENVS, SCHEMAS, LoggedConfig
+from safari_torch.errors import SettingError, require
+
+EXAMPLES = (
+    "Examples: safari-eval RUN new_log.csv; safari-eval RUN env.n_agents=100; "
+    "safari-eval RUN env=epidemic data=random eval.episodes=20 seed=1"
+)
+
+
+@words.command
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "safari-eval", description="Evaluate a saved policy.", epilog=EXAMPLES
+    )
+    words.add_policy_arguments(parser)
+    parser.add_argument("log", nargs="?", help="another log; the same as data.path=LOG")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    arguments, settings = words.parse(parser)
+    words.check_exists(arguments.run)
+    if arguments.log:
+        settings["data.path"] = arguments.log
+
+    from safari_torch.reporting.summary import summary  # These load torch, which takes seconds.
+
+    metrics = _evaluate(arguments, settings)
+    print(json.dumps(metrics, indent=2) if arguments.json else summary(metrics))
+
+
+def _evaluate(arguments: argparse.Namespace, settings: dict[str, Any]) -> dict[str, Any]:
+    from safari_torch.cli.build import build_log, build_simulator, check_fits
+    from safari_torch.cli.runs import open_policy, read_json, run_folder
+    from safari_torch.data.load import load_trajectories
+    from safari_torch.evaluation.estimate import FittedLogError, estimate
+    from safari_torch.evaluation.simulate import EPISODES, evaluate
+    from safari_torch.reporting.summary import log_metrics
+
+    file = run_folder(arguments.run) / "config.yaml"
+    trained = yaml.safe_load(file.read_bytes()) if file.exists() else {}
+    seed = _whole("seed", settings.pop("seed", trained.get("seed", 0)))
+    episodes = _whole("eval.episodes", settings.pop("eval.episodes", EPISODES))
+    policy = open_policy(arguments, settings.pop("device", "auto"))
+    kind, path = settings.pop("data", "file"), settings.pop("data.path", None)
+    env = _take("env", settings, trained.get("env", {"name": "none"}) if path is None else None)
+    simulator = build_simulator(env, policy.device)
+
+    stored, log = read_json(arguments.run, "metrics.json"), None
+    if path is not None:
+        options = {"ongoing": policy.horizon is None, **words.reader_options(settings)}
+        log = load_trajectories(Path(path), like=policy.labels, **options)
+    elif kind != "file":
+        # Another seed than the run's, whose log the policy was fitted on.
+        data = {"name": kind, "seed": seed + 1, "ongoing": policy.horizon is None}
+        log = build_log(_checked("data", LoggedConfig, data, settings), simulator, seed)
+    require(path is not None or not settings, f"there is no key {next(iter(settings), '')}")
+    require(bool(log or simulator or stored), "give a log, or a simulator such as env=navigation")
+    metrics = {key: stored.get(key) for key in ("behaviour_return", "estimate", "totals")}
+    metrics["judged_on"] = "the run's own log, by cross-fitting" if metrics["estimate"] else None
+    if log is not None:
+        try:
+            found = estimate(policy, log, seed)
+            metrics = {
+                **log_metrics(log, policy.horizon, found),
+                "judged_on": path or f"data={kind}",
+            }
+        except FittedLogError:
+            if not metrics["estimate"]:
+                raise
+    if simulator is not None:
+        check_fits("policy", policy.n_features, policy.n_actions, simulator)
+        metrics |= evaluate(policy, simulator, episodes, seed).metrics()
+    return metrics
+
+
+def _take(group: str, settings: dict[str, Any], trained: dict[str, Any] | None) -> dict[str, Any]:
+    """The run's simulator or a named one, with the words that change it."""
+    base = trained or {"name": "none"}
+    name = settings.pop(group, None)
+    # A stored config names code to import, which only the user's own words may do.
+    if name is not None or base["name"] == "pettingzoo":
+        base = base if name == base["name"] else {"name": name or "none"}
+    require(base["name"] in ENVS, f"env must be one of {', '.join(ENVS)}")
+    base = {key: value for key, value in base.items() if key != "factory"}
+    return _checked(group, SCHEMAS[base["name"]], base, settings)
+
+
+def _checked(group: str, schema: Any, base: dict[str, Any], settings: dict[str, Any]) -> Any:
+    keys = [key for key in settings if key.startswith(f"{group}.")]
+    changes = [f"{key.removeprefix(f'{group}.')}={settings.pop(key)}" for key in keys]
+    try:
+        merged = OmegaConf.merge(
+            OmegaConf.structured(schema), base, OmegaConf.from_dotlist(changes)
+        )
+        return OmegaConf.to_container(merged, throw_on_missing=True)
+    except OmegaConfBaseException as error:
+        raise SettingError(f"{group}: {str(error).splitlines()[0]}") from error
+
+
+def _whole(key: str, value: Any) -> int:
+    require(str(value).isdecimal(), f"{key} must be a whole number, not {value!r}")
+    return int(value)

@@ -1,0 +1,40 @@
+"""`safari-export`: write a policy as ONNX and as a torch.export program."""
+
+import argparse
+from pathlib import Path
+
+from safari_torch.cli import words
+
+FILES = ("policy.onnx", "policy.pt2")
+
+
+@words.command
+def main() -> None:
+    parser = argparse.ArgumentParser("safari-export", description=f"Write {' and '.join(FILES)}.")
+    words.add_policy_arguments(parser)
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help="by default the run folder")
+    parser.add_argument(
+        "--allow-worse", action="store_true", help="even if judged worse than its log"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace an earlier export")
+    arguments = parser.parse_args()
+    words.check_exists(arguments.run)
+    onnx, program = ((arguments.out or arguments.run) / name for name in FILES)
+    for file in (onnx, program):
+        words.check_free(file, arguments.overwrite)
+
+    from safari_torch.cli.runs import check_not_worse, open_policy  # These load torch.
+    from safari_torch.deployment.export import export, input_dtype
+
+    check_not_worse(arguments)
+    policy = open_policy(arguments)
+    export(policy, onnx, program)
+    print(f"wrote {onnx} and {program}")
+    print(
+        f"observations: {input_dtype(policy)} [batch, agents, {policy.n_features}]".replace(
+            "torch.", ""
+        )
+    )
+    print(
+        f"features: {', '.join(policy.labels.features)}\nactions: {', '.join(policy.labels.actions)}"
+    )

@@ -1,0 +1,31 @@
+"""`safari-report`: a run as one HTML page."""
+
+import argparse
+from pathlib import Path
+
+from safari_torch.cli import words
+from safari_torch.errors import require
+
+
+@words.command
+def main() -> None:
+    parser = argparse.ArgumentParser("safari-report", description="Write a run's report.")
+    parser.add_argument("folder", type=Path, help="a run folder")
+    parser.add_argument(
+        "--out", type=Path, metavar="PAGE.html", help="by default FOLDER/report.html"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace a file given as --out")
+    arguments = parser.parse_args()
+    folder = arguments.folder
+    words.check_exists(folder)
+    if arguments.out:
+        words.check_free(arguments.out, arguments.overwrite)
+    page = arguments.out or folder / "report.html"
+
+    from safari_torch.cli.runs import read_json
+    from safari_torch.reporting.pages import write_run_page
+
+    metrics, comparison = (read_json(folder, name) for name in ("metrics.json", "comparison.json"))
+    require(bool(metrics and comparison), f"{folder} holds no finished run of safari-train")
+    write_run_page(metrics, comparison, folder.resolve().name, page)
+    print(f"wrote {page}")

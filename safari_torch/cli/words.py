@@ -1,0 +1,94 @@
+"""What the small commands share: their arguments, and errors as one line. It imports no torch."""
+
+import argparse
+import functools
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from safari_torch.data.table.options import TableOptions
+from safari_torch.errors import SafariError, SettingError, require
+
+TABLE_KEYS = tuple(field.name for field in fields(TableOptions))
+TABLE_HELP = "how to read a table, as for safari-train: data.columns.step=month data.missing=gap"
+SETTING = re.compile(r"\+*[a-z_]+(\.[^=/\\]+)*=")
+
+
+def command(run: Callable[[], None]) -> Callable[[], None]:
+    """Make a user's mistake one line on standard error, with a non-zero exit."""
+
+    @functools.wraps(run)
+    def main() -> None:
+        # Users' tasks and kernels are imported from where the command was typed.
+        sys.path.append(str(Path.cwd()))
+        try:
+            run()
+        except (SafariError, OSError) as error:
+            sys.exit(f"error: {' '.join(str(error).split())}")
+
+    return main
+
+
+def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, dict[str, Any]]:
+    """The command's own arguments, and its `key=value` words by key."""
+    settings, others = {}, []
+    for word in sys.argv[1:]:
+        if SETTING.match(word) and not Path(word).exists():
+            key, _, text = word.lstrip("+").partition("=")
+            settings[key] = read_value(text)
+        else:
+            others.append(word)
+    return parser.parse_intermixed_args(others), settings
+
+
+def read_value(text: str) -> Any:
+    """Text as it stands, `[a,b]` as a list of texts, and `{a:b}` as a mapping."""
+
+    def bare(item: str) -> str:
+        item = item.strip()
+        return item[1:-1] if len(item) > 1 and item[0] == item[-1] and item[0] in "'\"" else item
+
+    if text[:1] + text[-1:] not in ("[]", "{}"):
+        return None if text == "null" else bare(text)
+    items = re.findall(r"""(?:'[^']*'|"[^"]*"|[^,])+""", text[1:-1])
+    if text[0] == "[":
+        return [bare(item) for item in items]
+    return {bare(item.partition(":")[0]): bare(item.partition(":")[2]) for item in items}
+
+
+def reader_options(settings: dict[str, Any]) -> dict[str, Any]:
+    """`data.*` words as arguments of `load_trajectories`."""
+    options: dict[str, Any] = {}
+    for word, value in settings.items():
+        key, _, role = word.removeprefix("data.").partition(".")
+        if key == "columns":
+            options.setdefault("columns", {})[role or "file"] = value
+        elif key == "ongoing":
+            require(str(value).lower() in ("true", "false"), f"{word} is true or false")
+            options[key] = value.lower() == "true"
+        elif key in TABLE_KEYS and not role:
+            options[key] = value
+        else:
+            raise SettingError(f"there is no key {word}")
+    return options
+
+
+def check_exists(*paths: Path) -> None:
+    for path in paths:
+        require(path.exists(), f"there is nothing at {path}")
+
+
+def check_free(path: Path, overwrite: bool, *inputs: Path) -> None:
+    """Refuse to write over an input, or unasked over anything else."""
+    if path.exists():
+        require(not any(map(path.samefile, inputs)), f"{path} is an input; write somewhere else")
+        require(not path.is_dir(), f"{path} is a folder, and is never replaced")
+        require(overwrite, f"{path} exists; pass --overwrite to replace it")
+
+
+def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", type=Path, help="a run folder, or a saved policy")
+    parser.add_argument("--kernel", metavar="MODULE:CLASS", help="your own kernel, if one was used")

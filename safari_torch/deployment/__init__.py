@@ -1,0 +1,1 @@
+"""Using a policy: on tables of current states, and exported."""

@@ -1,0 +1,141 @@
+"""Recommended actions for a table of current states."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from safari_torch.data.load import named_errors, table_options
+from safari_torch.data.table.legal import read_legal
+from safari_torch.data.table.rows import Rows
+from safari_torch.data.table.text import NUMBER
+from safari_torch.errors import LogError
+from safari_torch.learners.policy import Policy
+from safari_torch.seeding import allocate as allocate_shares
+from safari_torch.seeding import draw, stream
+
+
+def recommend(
+    policy: Policy,
+    states: Any,
+    step: int | None = None,
+    *,
+    seed: int = 0,
+    allocate: bool = False,
+    **options: Any,
+) -> pa.Table:
+    """One row for each row of `states`, a path or a frame that holds the whole population.
+
+    Columns are matched to the log's by name. With an episode column, each episode is a
+    population. For a log of costs, `q` is a cost too.
+
+    Args:
+        step: Counted from 0. An episodic policy otherwise reads the table's step column.
+        allocate: Round each split across like agents, instead of sampling each.
+        options: As for `load_trajectories`.
+
+    Returns:
+        The columns `agent, action, probability, q, uncertainty, unfamiliar`.
+    """
+    labels = policy.labels
+    options.pop("ongoing", None)
+    roles = ("agent", "episode", *(("step",) if step is None else ()))
+    with named_errors(states) as source:
+        # Dropping a row would leave an agent without an action, and change the others' crowd.
+        reading = table_options(labels, options)
+        reading.missing = "error"
+        rows = Rows(source, reading, (), labels, roles)
+        features = np.zeros((rows.count, policy.n_features))
+        rows.fill_states(features, np.arange(rows.count), rows.state_columns()[1])
+        legal = _legal(rows, labels.actions)
+        agents = _column(rows, "agent")
+        groups, steps = _populations(rows, policy, step)
+
+    columns: list[list[torch.Tensor]] = []
+    generator = stream(seed, "act")
+    for members, at in zip(groups, steps, strict=True):
+        chances, q, doubt, unfamiliar = policy.advise(
+            torch.from_numpy(features[members]), at, legal=legal[members]
+        )
+        actions = (allocate_shares if allocate else draw)(chances, generator)
+        chosen = (values.gather(1, actions[:, None])[:, 0] for values in (chances, q, doubt))
+        columns.append([actions, *chosen, unfamiliar])
+    order = np.concatenate(groups).argsort()
+    actions, chances, q, doubt, unfamiliar = (
+        torch.cat(parts).numpy()[order] for parts in zip(*columns, strict=True)
+    )
+    return pa.table(
+        {
+            "agent": agents if agents is not None else np.arange(rows.count),
+            "action": pa.array(labels.actions).take(actions),
+            "probability": chances,
+            "q": -q if labels.cost else q,
+            "uncertainty": doubt,
+            "unfamiliar": unfamiliar,
+        }
+    )
+
+
+def _column(rows: Rows, role: str) -> pa.Array | None:
+    if role not in rows.single:
+        return None
+    codes, spellings = rows.text(role).raw()
+    return pa.array(spellings).take(codes)
+
+
+def _legal(rows: Rows, actions: list[str]) -> np.ndarray:
+    if rows.options.columns.legal is not None and not rows.roles.legal:
+        raise LogError(
+            f"the policy's log said which actions were legal, in {rows.options.columns.legal}, and "
+            "this table does not; add that, or allow every action with data.columns.legal=[]"
+        )
+    legal = read_legal(rows, actions)
+    if legal is None:
+        return np.ones((rows.count, len(actions)), bool)
+    if not legal.any(1).all():
+        raise LogError(f"{rows.place(int(legal.any(1).argmin()))} allows no action")
+    return legal
+
+
+def _populations(
+    rows: Rows, policy: Policy, step: int | None
+) -> tuple[list[np.ndarray], list[int | None]]:
+    """The rows of each population, and its step."""
+    keys = np.zeros(rows.count, np.int64)
+    for role in ("episode", "step"):
+        if role in rows.single:
+            codes, labels = rows.text(role).labelled()
+            keys = keys * len(labels) + codes
+    keys = np.unique(keys, return_inverse=True)[1]
+    if "agent" in rows.single:
+        codes, agents = rows.text("agent").labelled(keep_case=True)
+        _, firsts = np.unique(keys * len(agents) + codes, return_index=True)
+        if len(firsts) < rows.count:
+            again = int(np.setdiff1d(np.arange(rows.count), firsts)[0])
+            raise LogError(f"{rows.place(again)}: agent {agents[codes[again]]!r} appears twice")
+    groups = np.split(keys.argsort(kind="stable"), np.bincount(keys).cumsum()[:-1])
+    if step is not None or policy.horizon is None:
+        return groups, [step] * len(groups)
+    if "step" not in rows.single:
+        raise LogError(f"it has no step column; add one, or give --step, 0 to {policy.horizon - 1}")
+    codes, stamps = rows.text("step").labelled()
+    return groups, [_step_of(stamps[codes[group[0]]], policy) for group in groups]
+
+
+def _step_of(stamp: str, policy: Policy) -> int:
+    """A step as the log counted it, as an index from 0."""
+    if policy.labels.clock is None or not NUMBER.fullmatch(stamp.replace(",", ".")):
+        raise LogError(
+            f"{stamp!r} does not say how far into its episode it is, as the log's episodes began "
+            "at different times; give --step, counted from 0"
+        )
+    first, period = policy.labels.clock
+    place, horizon = (float(stamp.replace(",", ".")) - first) / period, policy.horizon or 0
+    binned = policy.labels.options.get("period") is not None
+    if not -1e-4 < place < horizon - 1e-4 or not (binned or abs(place - round(place)) < 1e-4):
+        last = first + period * (horizon - 1)
+        raise LogError(
+            f"step {stamp} is not one of the policy's, which run from {first:g} to {last:g}"
+        )
+    return int(place + 1e-4)

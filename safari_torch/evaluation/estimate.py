@@ -1,0 +1,165 @@
+"""A policy's return from a log alone, with a 90% interval and a verdict."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from statistics import fmean
+from typing import Any
+
+import torch
+
+from safari_torch.data.fingerprints import seen_steps
+from safari_torch.data.trajectories import Trajectories
+from safari_torch.errors import LogError, require
+from safari_torch.evaluation.folds import FEWEST_AGENTS, FEWEST_EPISODES, halves
+from safari_torch.evaluation.judge import Judge, Opinion
+from safari_torch.learners.monitor import Monitor
+from safari_torch.learners.policy import Policy
+from safari_torch.learners.safari import Safari
+
+Z_90 = 1.645
+HALF_EFFORT = 0.4
+FEWEST_MOVES, MOST_UNSEEN = 400, 0.1
+NOISE_BLOCKS = 10
+# Value iteration adds up one agent's changes at a time. The interval allows this share of the
+# gain for what that misses: for lone agents, coupled ones, and where a hidden state links them.
+ALLOWANCES = (0.1, 0.15, 0.25)
+ASSUMPTION = "This assumes that the log holds all that its decisions relied on."
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """In the log's reward units, and per step for an ongoing log.
+
+    `low` and `high` bound `value` with 90% confidence, and `gain_low` and `gain_high` bound its
+    `gain` over the logging policy. They are `None` where the log cannot support an interval.
+    `verdict` is `better`, `worse` or `unknown`.
+    """
+
+    value: float | None
+    low: float | None
+    high: float | None
+    verdict: str
+    reason: str
+    gain: float | None = None
+    gain_low: float | None = None
+    gain_high: float | None = None
+
+    def metrics(self) -> dict[str, Any]:
+        """The figures as `metrics.json` holds them."""
+        return asdict(self)
+
+
+def cross_fit(
+    learner: Any, log: Trajectories, policy: Policy, monitor: Monitor | None = None
+) -> Estimate:
+    """Estimate the return of `policy`, which `learner` fitted on all of `log`.
+
+    The learner is run on each half of the log, and judged by the other half. The whole log may
+    teach more than a half, so `policy`'s own figure may raise the upper end, and nothing else.
+    """
+    monitor, parts = monitor or Monitor(), halves(log, learner.seed)
+    if parts is None or int(log.acted.sum()) < FEWEST_MOVES:
+        return _no_interval(
+            f"the log is too small to split. It needs {FEWEST_MOVES} moves, and "
+            f"{FEWEST_EPISODES} episodes, or long ones, or {FEWEST_AGENTS} agents with own rewards."
+        )
+    if policy.horizon and any(part.longest_episode < policy.horizon for part in parts):
+        return _no_interval("only one episode reaches the last step; set a shorter algo.horizon.")
+    effort = HALF_EFFORT * min(1.0, getattr(learner, "effort", 1.0))
+    modeller = Safari(
+        horizon=policy.horizon, effort=effort, seed=learner.seed, device=learner.device
+    )
+    learner = replace(learner, effort=effort) if hasattr(learner, "effort") else learner
+    judges, policies = [], []
+    for part in monitor.track(parts, "cross-fitting"):
+        solution = modeller.solve(part)
+        judges.append(Judge(part, solution))
+        policies.append(solution.policy if learner == modeller else learner.fit(part))
+    opinions = [judge(other) for judge, other in zip(judges, policies[::-1], strict=True)]
+    whole = judges[0](policy)
+    lead = whole.gain + whole.other_gain - opinions[0].gain - opinions[0].other_gain
+    return _conclude(opinions, log, policy.horizon, max(0.0, lead / 2))
+
+
+def estimate(policy: Policy, log: Trajectories, seed: int = 0) -> Estimate:
+    """Estimate the return of `policy` from another log, leaving out what it was fitted on."""
+    require(
+        (log.n_features, log.n_actions) == (policy.n_features, policy.n_actions),
+        f"the log has {log.n_features} features and {log.n_actions} actions, but the policy has "
+        f"{policy.n_features} and {policy.n_actions}",
+    )
+    require(
+        log.ongoing == (policy.horizon is None),
+        f"the policy is {'episodic' if policy.horizon else 'ongoing'}, and the log must be too",
+    )
+    seen = seen_steps(log, policy.fitted_on)
+    if seen.any():
+        if torch.equal(seen, log.active):
+            raise FittedLogError("the policy was fitted on all of this log, so it cannot judge it")
+        log = log.only(~seen[..., None])
+    if int(log.acted.sum()) < FEWEST_MOVES:
+        return _no_interval(f"the log has under {FEWEST_MOVES} moves that the policy has not seen.")
+    if policy.horizon and int(log.active[:, : policy.horizon].any(0).sum()) < policy.horizon:
+        return _no_interval(f"the log does not show all of the policy's {policy.horizon} steps.")
+    modeller = Safari(horizon=policy.horizon, effort=HALF_EFFORT, seed=seed, device=policy.device)
+    found = _conclude([Judge(log, modeller.solve(log))(policy)], log, policy.horizon, 0.0)
+    note = f" It leaves out {int(seen.sum())} steps that the policy was fitted on."
+    return replace(found, reason=found.reason + note * bool(seen.any()))
+
+
+class FittedLogError(LogError):
+    """A log that holds nothing but what the policy was fitted on."""
+
+
+def _conclude(
+    opinions: list[Opinion], log: Trajectories, horizon: int | None, lead: float
+) -> Estimate:
+    unseen = max(opinion.unseen for opinion in opinions)
+    if unseen > MOST_UNSEEN:
+        return _no_interval(f"the log hardly ever shows {unseen:.0%} of the policy's choices.")
+    if any(opinion.hidden and opinion.narrow for opinion in opinions):
+        return _no_interval(
+            "the log seldom strays from its habits, and something that it does not hold drives "
+            "the reward, so what other actions would do cannot be told from it."
+        )
+    gains = [(opinion.gain + opinion.other_gain) / 2 for opinion in opinions]
+    gain = fmean(gains)
+    allowance = max(ALLOWANCES[2 if o.hidden else o.coupled] for o in opinions)
+    margin = math.hypot(
+        fmean(opinion.doubt for opinion in opinions),
+        Z_90 * (max(gains) - min(gains)) / 2,
+        fmean(opinion.gain - opinion.other_gain for opinion in opinions) / 2,
+        allowance * gain,
+    )
+    level, error = _logged_return(log, horizon)
+    if not math.isfinite(gain + margin + lead):
+        return _no_interval("the log's values do not settle.")
+    low, high, wide = gain - margin, gain + margin + lead, math.hypot(margin, Z_90 * error)
+    verdict = "better" if low > 0 else "worse" if high < 0 else "unknown"
+    per = " a step" * log.ongoing
+    change = f"gains {gain:.3g}{per} on the logging policy (90% interval {low:.3g} to {high:.3g})"
+    if log.labels.cost:
+        change = change.replace("gains", "saves", 1)
+    reason = f"The policy {change}. {ASSUMPTION}"
+    value = level + gain
+    return Estimate(value, value - wide, value + wide + lead, verdict, reason, gain, low, high)
+
+
+def _logged_return(log: Trajectories, horizon: int | None) -> tuple[float, float]:
+    """The logging policy's return, and its standard error over episodes or blocks of time."""
+    weights, rewards = log.step_weights(horizon), log.team_rewards
+    means = (weights * rewards).sum(0) / weights.sum(0).clamp_min(1e-300)
+    level = float((weights * rewards).sum())
+    terms = weights * (rewards - (level if log.ongoing else means))
+    if log.terminated.any():
+        terms = weights * rewards - level / len(log) * weights / weights.sum(1, True).clamp_min(
+            1e-300
+        )
+    if len(log) < FEWEST_EPISODES:
+        parts = terms.tensor_split(min(NOISE_BLOCKS, log.n_steps), 1)
+        terms = torch.cat([part.sum(1, True) for part in parts])
+    return level, float(terms.sum(1).norm()) * math.sqrt(len(terms) / max(1, len(terms) - 1))
+
+
+def _no_interval(why: str) -> Estimate:
+    return Estimate(None, None, None, "unknown", f"There is no interval, as {why}")

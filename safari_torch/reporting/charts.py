@@ -1,0 +1,94 @@
+"""Charts as SVG pictures for a page. Users' text is never read as mathematics or markup."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from safari_torch.reporting.overview import printable
+
+STYLE: Any = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+}
+MOST_NAMED, LONGEST_LABEL = 10, 40
+
+
+def short(text: str) -> str:
+    return printable(text if len(text) <= LONGEST_LABEL else f"{text[: LONGEST_LABEL - 1]}…")
+
+
+def chart(draw: Callable[..., object], panels: int = 1, height: float = 2.6) -> str:
+    """A data URI of what `draw` puts on `panels` axes side by side."""
+    encoded = base64.b64encode(render(draw, "svg", panels, height)).decode()
+    return f"data:image/svg+xml;base64,{encoded}"
+
+
+def render(draw: Callable[..., object], kind: str, panels: int = 1, height: float = 2.6) -> bytes:
+    """An `svg` or `png` file."""
+    # In a page the browser draws the letters, so glyphs that matplotlib lacks do not matter.
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figure = Figure(figsize=(min(9.5, 5.5 * panels), height), layout="constrained")
+        draw(*figure.subplots(1, panels, squeeze=False)[0])
+        encoded = io.BytesIO()
+        figure.savefig(
+            encoded, format=kind, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+        )
+    return encoded.getvalue()
+
+
+def stack(axes: Axes, centres: Sequence[float], heights: Any, name: str, title: str) -> None:
+    """Bars of `heights` `[centres, actions]`, one colour an action."""
+    heights, width = np.asarray(heights), 0.9 * min(np.diff(centres), default=1)
+    for at, bottom in enumerate((heights.cumsum(1) - heights).T):
+        axes.bar(centres, heights[:, at], width, bottom, color=f"C{at % 10}")
+    axes.set(xlabel=short(name), title=title)
+    axes.locator_params("x", nbins=5)
+    if len(centres) <= 3:
+        axes.set_xticks(centres)
+
+
+def name_actions(axes: Axes, actions: Sequence[str]) -> None:
+    bars = axes.containers[:MOST_NAMED]
+    labels = [short(action) for action in actions[: len(bars)]]
+    axes.figure.legend(bars, labels, loc="outside lower center", ncols=5, frameon=False)
+
+
+def profile_chart(profile: dict[str, Any], actions: Sequence[str]) -> str:
+    """The log's actions, the policy's and its uncertainty, along one feature."""
+
+    def draw(logged: Axes, chosen: Axes, doubt: Axes) -> None:
+        centres, name = profile["centres"], profile["name"]
+        for axes, key, title in ((logged, "logged", "The log"), (chosen, "policy", "The policy")):
+            stack(axes, centres, profile[key], name, title)
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        doubt.plot(centres, profile["uncertainty"], "o-", color="#444", markersize=3)
+        doubt.set(xlabel=short(name), title="Uncertainty Γ", ylim=(0, None))
+        doubt.locator_params("x", nbins=5)
+        name_actions(logged, actions)
+
+    return chart(draw, 3)
+
+
+def interval_chart(logged: float, value: float, low: float, high: float, unit: str) -> str:
+    def draw(axes: Axes) -> None:
+        axes.hlines(0, low, high, linewidth=5, color="C0", alpha=0.4)
+        axes.plot([value], [0], "o", color="C0")
+        axes.plot([logged], [1], "o", color="#444")
+        axes.axvline(logged, color="#444", linestyle=":", linewidth=1)
+        axes.set(yticks=[0, 1], yticklabels=["policy", "log"], ylim=(-0.6, 1.6), xlabel=unit)
+
+    return chart(draw, height=1.4)

@@ -1,0 +1,67 @@
+"""How a policy's actions differ from its log's, as totals that hold no logged row."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from safari_torch.data.trajectories import Trajectories
+from safari_torch.learners.exact_policy import ExactPolicy
+from safari_torch.learners.policy import Policy
+from safari_torch.reporting.overview import bins, reading
+from safari_torch.seeding import stream
+
+FORMAT_VERSION = 1
+MOVES, EXACT_MOVES, FEATURES = 60_000, 4_000, 6
+
+
+def compare(policy: Policy, log: Trajectories) -> dict[str, Any]:
+    """The contents of `comparison.json`, from a sample of the logged populations."""
+    teams = log.active[:, : policy.horizon].nonzero()
+    most = (EXACT_MOVES if isinstance(policy, ExactPolicy) else MOVES) / log.head_count
+    teams = teams[torch.randperm(len(teams), generator=stream(0, "comparison"))[: int(most) + 1]]
+    steps, parts = teams[:, 1] * (policy.horizon is not None), []
+    for step in steps.unique().tolist():
+        at = tuple(teams[steps == step].T)
+        acted = log.acted[at]
+        advice = policy.advise(log.observations[at], step, present=acted, legal=log.legal[at])
+        found = (at[1][:, None].expand_as(acted), log.observations[at], log.actions[at], *advice)
+        parts.append([values[acted].cpu() for values in found])
+    frames, states, actions, chances, _, doubt, unfamiliar = map(
+        torch.cat, zip(*parts, strict=True)
+    )
+    logged = one_hot(actions, log.n_actions).double()
+    doubt = (chances * doubt).sum(1, keepdim=True)
+
+    def profile(name: str, values: Tensor) -> dict[str, Any]:
+        found, centres = bins(values)
+        counts = found.bincount(minlength=len(centres))
+        old, new, mean_doubt = (
+            (
+                part.new_zeros(len(counts), part.shape[1]).index_add(0, found, part)
+                / counts[:, None]
+            )[counts > 0]
+            for part in (logged, chances, doubt)
+        )
+        change = new - old - (chances - logged).mean(0)
+        return {
+            "name": name,
+            "centres": [float(f"{centre:.6g}") for centre in centres[counts > 0]],
+            "moves": counts[counts > 0].tolist(),
+            "logged": old.tolist(),
+            "policy": new.tolist(),
+            "uncertainty": mean_doubt[:, 0].tolist(),
+            "contrast": float(change.abs().sum(1) @ counts[counts > 0].double()) / len(values),
+        }
+
+    features = map(profile, log.labels.features, states.T)
+    return {
+        "format_version": FORMAT_VERSION,
+        "reading": reading(log),
+        "actions": log.labels.actions,
+        "changes": (logged.T @ chances / len(actions)).tolist(),
+        "unfamiliar": float(unfamiliar.double().mean()),
+        "by_step": profile("step", frames),
+        "by_feature": sorted(features, key=lambda found: -found["contrast"])[:FEATURES],
+    }

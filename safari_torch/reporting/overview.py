@@ -1,0 +1,134 @@
+"""What a log holds, in figures and in words."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from safari_torch.data.trajectories import Trajectories
+
+SAMPLE, BINS, WELL_SHOWN = 1 << 19, 16, 5
+SHOWN_ROWS = 40
+
+
+class Sample(NamedTuple):
+    """Some of the logged moves."""
+
+    states: Tensor  # [moves, features]
+    actions: Tensor  # [moves]
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal or break a drawing."""
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def bins(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Each value's bin, and the bins' centres: the distinct values if few, else equal widths."""
+    centres, found = values.double().unique(return_inverse=True)
+    if len(centres) <= BINS:
+        return found, centres
+    low, width = centres[0], (centres[-1] - centres[0]) / BINS
+    middles = low + width * (torch.arange(BINS, device=values.device) + 0.5)
+    return ((values - low) / width).long().clamp(0, BINS - 1), middles
+
+
+def crossed(rows: Tensor, count: int, actions: Tensor, n_actions: int) -> Tensor:
+    """`[count, n_actions]`: how often each action is taken in each row."""
+    return (rows * n_actions + actions).bincount(minlength=count * n_actions).view(count, -1)
+
+
+def reading(log: Trajectories) -> list[tuple[str, str]]:
+    """How the log was read, as every run prints it."""
+    size = f"{len(log)} episode{'s' * (len(log) != 1)} of up to {log.longest_episode} steps"
+    kind = "ongoing" if log.ongoing else "episodic"
+    counts = f"{log.n_agents} agents, {log.n_features} features, {log.n_actions} actions"
+    by_role: dict[str, list[str]] = {}
+    for name, role in log.roles:
+        by_role.setdefault(role, []).append(name or "(unnamed)")
+    lines = [("log", f"{size}, {counts}; {kind}")]
+    lines += [(f"  {role}", ", ".join(names)) for role, names in by_role.items()]
+    return lines + [("dropped", f"{log.dropped_rows} rows with gaps")] * bool(log.dropped_rows)
+
+
+def aligned(lines: list[tuple[str, str]]) -> str:
+    return "\n".join(printable(f"{name:<15} {text}") for name, text in lines if text)
+
+
+class Overview:
+    def __init__(self, log: Trajectories) -> None:
+        self.log, self.heads = log, log.acted.sum(-1)
+        self.unit = "cost" if log.labels.cost else "return"
+        self.returns = (-1 if log.labels.cost else 1) * log.returns()[log.active.any(1)]
+        self.action_counts = (log.actions + 1).flatten().bincount(minlength=log.n_actions + 1)[1:]
+
+    @cached_property
+    def sample(self) -> Sample:
+        log, generator = self.log, torch.Generator().manual_seed(0)
+        places = log.acted.flatten().nonzero()[:, 0]
+        if len(places) > SAMPLE:
+            places = places[torch.randint(len(places), (SAMPLE,), generator=generator)]
+        at = torch.unravel_index(places, log.acted.shape)
+        return Sample(log.observations[at].double(), log.actions[at])
+
+    def counts(self, feature: int) -> tuple[Tensor, Tensor]:
+        """A feature's bins, and each action's count in each `[bins, actions]`."""
+        found, centres = bins(self.sample.states[:, feature])
+        return centres, crossed(found, len(centres), self.sample.actions, self.log.n_actions)
+
+    @cached_property
+    def coverage(self) -> Tensor:
+        """`[actions]`: the share of the features' visited bins that show the action enough."""
+        counts = torch.cat([self.counts(at)[1] for at in range(self.log.n_features)])
+        return (counts[counts.any(1)] >= WELL_SHOWN).double().mean(0)
+
+    def facts(self) -> list[tuple[str, str]]:
+        log, heads, returns = self.log, self.heads[self.log.active], self.returns
+        lengths, ended = log.active.sum(1), int(log.terminated.any(1).sum())
+        spread = f", from {returns.min():.4g} to {returns.max():.4g}" * (len(returns) > 1)
+        per = ("a step" if log.ongoing else "an episode") + " for each agent" * (
+            log.rewards.ndim > 2
+        )
+        return [
+            *reading(log),
+            ("moves", f"{int(heads.sum()):,}"),
+            ("steps", f"{int(lengths.min())} to {int(lengths.max())} in an episode"),
+            ("true ends", f"{ended} of {len(log)} episodes"),
+            ("agents by step", f"{heads.min()} to {heads.max()}, {log.head_count:.4g} on average"),
+            ("rewards", "each agent's own" if log.rewards.ndim == 3 else "the team's"),
+            (self.unit, f"{returns.mean():.4g} {per}{spread}"),
+        ]
+
+    def actions(self) -> list[tuple[str, ...]]:
+        """A table, with its header."""
+        counts, total = self.action_counts.tolist(), int(self.action_counts.sum())
+        rows = zip(self.log.labels.actions, counts, self.coverage.tolist(), strict=True)
+        return [
+            ("action", "moves", "share", "coverage"),
+            *((name, f"{n:,}", f"{n / total:.1%}", f"{part:.0%}") for name, n, part in rows),
+        ]
+
+    def features(self) -> list[tuple[str, ...]]:
+        """A table, with its header."""
+        states = self.sample.states
+        figures = torch.stack([states.amin(0), states.mean(0), states.amax(0)], 1).tolist()
+        rows = zip(self.log.labels.features, figures, strict=False)
+        return [
+            ("feature", "lowest", "mean", "highest"),
+            *((name, *(f"{value:.6g}" for value in values)) for name, values in rows),
+        ]
+
+    def text(self) -> str:
+        tables = [aligned(self.facts())]
+        for table in (self.actions(), self.features()):
+            lines = [(row[0], "".join(f"{cell:>13}" for cell in row[1:])) for row in table]
+            more = [("...", f"and {len(lines) - SHOWN_ROWS} more")] * (len(lines) > SHOWN_ROWS)
+            tables.append(aligned(lines[:SHOWN_ROWS] + more))
+        return "\n\n".join([*tables, COVERAGE])
+
+
+COVERAGE = (
+    f"Coverage is the share of each feature's range where the log takes the action {WELL_SHOWN} "
+    "times or more."
+)

@@ -1,0 +1,90 @@
+"""Self-contained HTML pages about a log and about a run."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.axes import Axes
+
+from safari_torch.files import write_text
+from safari_torch.reporting import charts
+from safari_torch.reporting.overview import COVERAGE, Overview
+from safari_torch.reporting.summary import VERDICTS, figures, fit_figures
+
+PLOTTED_FEATURES, LISTED_CHANGES = 12, 12
+
+
+def write_page(template: str, path: Path, **contents: Any) -> None:
+    loader = jinja2.PackageLoader("safari_torch.reporting")
+    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    write_text(path, pages.get_template(template).render(contents))
+
+
+def write_log_page(overview: Overview, name: str, path: Path) -> None:
+    log = overview.log
+
+    def sizes(agents: Axes, returns: Axes) -> None:
+        agents.plot(overview.heads.sum(0) / log.active.sum(0).clamp_min(1))
+        agents.set(xlabel="step", title="Agents by step", ylim=(0, None))
+        if len(overview.returns) > 1:
+            returns.hist(overview.returns, 30)
+            returns.set(xlabel=overview.unit, title="Episodes")
+        else:
+            rewards = log.team_rewards[log.active]
+            returns.plot(-rewards if log.labels.cost else rewards)
+            returns.set(xlabel="step", title="Cost" if log.labels.cost else "Reward")
+
+    def coverage(feature: int, moves: Axes, shares: Axes) -> None:
+        centres, counts = (part.numpy() for part in overview.counts(feature))
+        column = log.labels.features[feature]
+        charts.stack(moves, centres, counts, column, "Moves")
+        charts.stack(shares, centres, counts / counts.sum(1)[:, None].clip(1), column, "Shares")
+        charts.name_actions(moves, log.labels.actions)
+
+    plotted = enumerate(log.labels.features[:PLOTTED_FEATURES])
+    write_page(
+        "log.html",
+        path,
+        title=name,
+        overview=overview,
+        note=COVERAGE,
+        sizes=charts.chart(sizes, 2),
+        coverage=[(column, charts.chart(partial(coverage, at), 2)) for at, column in plotted],
+    )
+
+
+def write_run_page(
+    metrics: dict[str, Any], comparison: dict[str, Any], name: str, path: Path
+) -> None:
+    found, actions = metrics["estimate"], comparison["actions"]
+    interval, changes = None, np.array(comparison["changes"])
+    if found and found["value"] is not None:
+        sign, unit = (-1, "cost") if metrics["totals"]["cost"] else (1, "return")
+        ends = (metrics["behaviour_return"], found["value"], found["low"], found["high"])
+        interval = charts.interval_chart(*(sign * end for end in ends), unit=unit)  # type: ignore[misc]
+    shares = zip(actions, changes.sum(1), changes.sum(0), strict=True)
+    swaps = sorted(np.argwhere(changes > 0).tolist(), key=lambda pair: -changes[*pair])
+    swaps = [(actions[a], actions[b], f"{changes[a, b]:.1%}") for a, b in swaps if a != b]
+    profiles = [*comparison["by_feature"], comparison["by_step"]]
+    write_page(
+        "run.html",
+        path,
+        title=name,
+        verdict=found and found["verdict"],
+        headline=VERDICTS[found["verdict"]] if found else "no estimate was asked for",
+        reason=found["reason"] if found else "",
+        figures=figures(metrics),
+        interval=interval,
+        differs=1 - changes.trace(),
+        unfamiliar=comparison["unfamiliar"],
+        shares=[("action", "log", "policy"), *((a, f"{o:.1%}", f"{n:.1%}") for a, o, n in shares)],
+        swaps=[("the log chose", "the policy chooses", "of all moves"), *swaps[:LISTED_CHANGES]],
+        profiles=[
+            (profile["name"], charts.profile_chart(profile, actions))
+            for profile in profiles
+            if len(profile["centres"]) > 1
+        ],
+        details=[*comparison["reading"], *fit_figures(metrics)],
+    )
