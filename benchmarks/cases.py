@@ -26,7 +26,10 @@ class Case:
     def simulator(self, agents=None):
         from safari_torch import envs
 
-        if hasattr(envs, self.task.title()):
+        name, *layout = self.task.split()
+        if layout:
+            return envs.Fleet(self.agents, layout=layout[0], zones=int(layout[1]))
+        if hasattr(envs, name.title()):
             return getattr(envs, self.task.title())(agents or self.agents)
         import further_tasks
 

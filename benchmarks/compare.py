@@ -20,6 +20,7 @@ SEEDS, FEWER_SEEDS = (1, 2, 3, 4, 5), (1, 2, 3)
 LOGS = {quality: {"quality": quality} for quality in ("random", "medium", "expert")}
 EPIDEMICS = {f"{agents} agents": {"task": "epidemic", "agents": agents} for agents in (30, 100)}
 OURS = {"safari": Case("safari")}
+ESTIMATED = {"safari": Case("safari", settings={"estimate": True})}
 BASELINES = {
     "our BC": Case("bc"),
     "our CQL, team": Case("cql"),
@@ -35,6 +36,10 @@ ABLATIONS = {
     "fixed kernel": {"kernel": "rbf"},
     "no control variate": {"control_variate": False},
 }
+FLEETS = {
+    f"{layout}, {agents} vehicles": {"task": f"fleet {layout}", "agents": agents}
+    for layout, agents in [("line 6", 100), ("ring 8", 1000), ("grid 25", 100), ("grid 25", 1000)]
+}
 FURTHER = {
     "orchard": {"task": "orchard", "agents": 20},
     "charging": {"task": "charging", "agents": 40, "quality": "random"},
@@ -47,9 +52,16 @@ def variants(**settings):
 
 # Each table is rows of learners, columns of logs, and seeds.
 TABLES = {
-    "navigation": (OURS | BASELINES | PEERS, LOGS, SEEDS),
+    "navigation": (ESTIMATED | PEERS, LOGS, SEEDS),
+    "baselines": (BASELINES, LOGS, FEWER_SEEDS),
     "agents": (OURS, {f"{agents} agents": {"agents": agents} for agents in (30, 100)}, SEEDS),
-    "epidemic": (OURS | BASELINES | PEERS, EPIDEMICS, SEEDS),
+    "epidemic": (ESTIMATED | BASELINES | PEERS, EPIDEMICS, SEEDS),
+    "fleet": (OURS, FLEETS, SEEDS),
+    "herding": (
+        {name: BASELINES[name] for name in list(BASELINES)[:2]} | PEERS,
+        dict([next(iter(FLEETS.items()))]),
+        FEWER_SEEDS,
+    ),
     "data": (
         {"100 episodes": Case("safari", episodes=100)},
         {q: LOGS[q] for q in ("random", "medium")},

@@ -8,6 +8,7 @@ import contextlib
 import json
 import sys
 import time
+from functools import partial
 
 import d3rlpy
 import numpy as np
@@ -26,9 +27,11 @@ CONFIGS = {
 }
 
 
-def with_crowd(observations):
-    """Append the population's mean state, so that the peer sees a mean field too."""
-    return torch.cat([observations, observations.mean(-2, True).expand_as(observations)], -1)
+def widened(observations, step=None, *, crowd, clock):
+    """Append the population's mean state and the step, so that the peer sees them too."""
+    steps = torch.arange(observations.shape[1])[:, None, None] if step is None else step
+    parts = [observations.mean(-2, True).expand_as(observations)] * crowd
+    return torch.cat([observations, *parts, *[0 * observations[..., :1] + steps] * clock], -1)
 
 
 class Greedy:
@@ -36,7 +39,7 @@ class Greedy:
         self.learner, self.n_actions, self.inputs = learner, n_actions, inputs
 
     def probabilities(self, observations, step=None, **masks):
-        actions = self.learner.predict(self.inputs(observations).flatten(0, -2).numpy())
+        actions = self.learner.predict(self.inputs(observations, step).flatten(0, -2).numpy())
         chosen = torch.from_numpy(actions).view(observations.shape[:-1])
         return torch.nn.functional.one_hot(chosen, self.n_actions).float()
 
@@ -65,7 +68,7 @@ def as_dataset(log, inputs):
 def run(case):
     settings = {"batch_size": 256, "learning_rate": 5e-4, **case.settings}
     seconds = settings.pop("seconds")
-    inputs = with_crowd if settings.pop("crowd", False) else torch.clone
+    inputs = partial(widened, **{key: settings.pop(key, False) for key in ("crowd", "clock")})
     log, evaluator = case.log(), Evaluator(case.simulator(), seed=case.seed)
     states = inputs(log.observations).flatten(0, 2)
     settings["observation_scaler"] = StandardObservationScaler(

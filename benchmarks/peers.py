@@ -10,6 +10,7 @@ SECONDS = {
     ("navigation", 100): 120,
     ("epidemic", 30): 30,
     ("epidemic", 100): 30,
+    ("fleet line 6", 100): 45,
 }
 GRIDS = {
     "navigation": {
@@ -35,6 +36,13 @@ GRIDS = {
         ],
         "d3rlpy-bcq": [
             {"action_flexibility": 0.1, "gamma": gamma, "crowd": True} for gamma in (0.9, 0.98)
+        ],
+    },
+    "fleet line 6": {
+        "d3rlpy-bc": [{"learning_rate": 1e-3, "crowd": True, "clock": True}],
+        "d3rlpy-cql": [{"alpha": alpha, "crowd": True, "clock": True} for alpha in (0.03, 1.0)],
+        "d3rlpy-bcq": [
+            {"action_flexibility": share, "crowd": True, "clock": True} for share in (0.1, 0.7)
         ],
     },
 }

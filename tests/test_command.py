@@ -27,6 +27,7 @@ from zoo import Cauchy
 
 ROOT = Path(__file__).parents[1]
 SMALL = "env=linear algo=paper data.episodes=20 eval.episodes=5 eval.picture=false"
+SMALL += " eval.estimate=false"
 
 
 @pytest.fixture

@@ -73,7 +73,7 @@ def test_the_log_is_seen_as_the_policy_will_see_it(discrete, monkeypatch):
     monkeypatch.setattr(layout, "VALUES_PER_BLOCK", 100)
     log = patchy_log(0, discrete)
     experience = laid_out(log)
-    seen = Surroundings.fit(experience, make_kernel("rbf"), experience.states.own.double())
+    seen = Surroundings.fit(experience, make_kernel("rbf"), seeded())
     seen = seen if discrete else seen.with_neighbours(torch.tensor([1.0, 0, 0.5]))
     present = log.present[:1, 0]
     live, _ = seen.encoder(log.observations[:1, 0], present)

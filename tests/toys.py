@@ -82,3 +82,16 @@ def weather_log(episodes=200, steps=20, agents=10, seed=0):
         weather.append(0.97 * weather[-1] + 0.24 * torch.randn(episodes, generator=generator))
     rewards = (2 * ready[:, :-1] - actions).mean(-1) + 2 * torch.stack(weather, 1)
     return Trajectories(ready[..., None], actions, rewards)
+
+
+def crossroads_log(varied, episodes=500, agents=1000, seed=0):
+    """Going left (0) costs the share that goes left, and going right twice the share that does."""
+    generator = seeded(seed)
+    habits = torch.rand(episodes, 1, 1, generator=generator) if varied else 0.5
+    actions = (torch.rand(episodes, 1, agents, generator=generator) > habits).long()
+    right = actions.double().mean(-1)
+    return Trajectories(torch.zeros(episodes, 1, agents, 1), actions, -crossroads_cost(1 - right))
+
+
+def crossroads_cost(left):
+    return left**2 + 2 * (1 - left) ** 2

@@ -15,7 +15,7 @@ from safari_torch.cli.words import TABLE_KEYS
 from safari_torch.data.labels import Labels
 from safari_torch.data.load import load_trajectories
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.envs import Epidemic, Linear, Navigation, Simulator
+from safari_torch.envs import Epidemic, Fleet, Linear, Navigation, Simulator
 from safari_torch.envs.actors import Actor, View, follow
 from safari_torch.errors import SettingError, import_named, require
 from safari_torch.learners.paper import PaperSafari
@@ -26,7 +26,12 @@ from safari_torch.storage import load_policy
 Config = dict[str, Any]
 Learner = Safari | PaperSafari | Cloning | ConservativeQ
 
-TASKS: dict[str, Any] = {"navigation": Navigation, "epidemic": Epidemic, "linear": Linear}
+TASKS: dict[str, Any] = {
+    "navigation": Navigation,
+    "epidemic": Epidemic,
+    "linear": Linear,
+    "fleet": Fleet,
+}
 KERNEL_LEARNERS: dict[str, Any] = {"safari": Safari, "paper": PaperSafari}
 BASELINES: dict[str, Any] = {"bc": Cloning, "cql": ConservativeQ}
 

@@ -25,16 +25,16 @@ def main() -> None:
 
     from safari_torch.cli.runs import check_not_worse, open_policy  # These load torch.
     from safari_torch.deployment.export import export, input_dtype
+    from safari_torch.reporting.overview import aligned
 
     check_not_worse(arguments)
     policy = open_policy(arguments)
     export(policy, onnx, program)
-    print(f"wrote {onnx} and {program}")
-    print(
-        f"observations: {input_dtype(policy)} [batch, agents, {policy.n_features}]".replace(
-            "torch.", ""
-        )
-    )
-    print(
-        f"features: {', '.join(policy.labels.features)}\nactions: {', '.join(policy.labels.actions)}"
-    )
+    dtype, labels = str(input_dtype(policy)).removeprefix("torch."), policy.labels
+    lines = [
+        ("wrote", f"{onnx} and {program}"),
+        ("observations", f"{dtype} [batch, agents, {policy.n_features}]"),
+        ("features", ", ".join(labels.features)),
+        ("actions", ", ".join(labels.actions)),
+    ]
+    print(aligned(lines))

@@ -33,6 +33,18 @@ class LinearConfig:
 
 
 @dataclass
+class FleetConfig:
+    name: str = "fleet"
+    n_agents: int = 100
+    horizon: int = 12
+    layout: str = "line"
+    zones: int | None = None
+    move_cost: float = 0.05
+    varying: bool = True
+    barred: list[list[int]] = field(default_factory=list)
+
+
+@dataclass
 class PettingZooConfig:
     name: str = "pettingzoo"
     factory: str = MISSING
@@ -135,6 +147,7 @@ ENVS: dict[str, Any] = {
     "navigation": NavigationConfig,
     "epidemic": EpidemicConfig,
     "linear": LinearConfig,
+    "fleet": FleetConfig,
     "pettingzoo": PettingZooConfig,
     "none": NoEnvConfig,
 }

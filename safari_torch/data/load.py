@@ -74,7 +74,8 @@ def table_options(like: Labels | None, given: dict[str, Any]) -> TableOptions:
     named = {key: name or None for key, name in named.items() if name is not None}
     columns = replace(Columns.of(like.options.get("columns")), **named)
     changed = {key: value for key, value in given.items() if value != getattr(TableOptions(), key)}
-    return TableOptions(**kept | changed | {"columns": replace(columns, state=list(like.state))})
+    kept |= changed | {"columns": replace(columns, state=list(like.state))}
+    return TableOptions(**kept)
 
 
 @contextmanager

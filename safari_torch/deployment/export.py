@@ -80,7 +80,7 @@ class _Exported(nn.Module):
         self.policy.fitted_on = self.policy.fitted_on[:0].clone()
         for part in list(self.policy.modules()):
             if isinstance(getattr(part, "kernel", None), Kernel):
-                part.kernel = _PlainKernel(part.kernel)  # type: ignore[arg-type]
+                part.kernel = _PlainKernel(part.kernel)
 
     def forward(self, observations: Tensor, step: Tensor, present: Tensor, legal: Tensor) -> Tensor:
         states = observations.double().where(present[..., None], 0)
@@ -90,6 +90,8 @@ class _Exported(nn.Module):
 
 class _PlainKernel(nn.Module):
     """A kernel without GPyTorch's lazy tensors and data-dependent branches."""
+
+    lengthscale: Tensor
 
     def __init__(self, kernel: Kernel) -> None:
         super().__init__()

@@ -62,13 +62,13 @@ def recommend(
         chosen = (values.gather(1, actions[:, None])[:, 0] for values in (chances, q, doubt))
         columns.append([actions, *chosen, unfamiliar])
     order = np.concatenate(groups).argsort()
-    actions, chances, q, doubt, unfamiliar = (
+    picks, chances, q, doubt, unfamiliar = (
         torch.cat(parts).numpy()[order] for parts in zip(*columns, strict=True)
     )
     return pa.table(
         {
             "agent": agents if agents is not None else np.arange(rows.count),
-            "action": pa.array(labels.actions).take(actions),
+            "action": pa.array(labels.actions).take(picks),
             "probability": chances,
             "q": -q if labels.cost else q,
             "uncertainty": doubt,

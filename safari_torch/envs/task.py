@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -39,6 +39,10 @@ class Simulator(ABC):
 
     def optimal_return(self) -> float | None:
         """The best expected return, where it can be computed."""
+        return None
+
+    def upper_bound(self) -> float | None:
+        """A return that no policy can expect to beat, where the optimum itself is not known."""
         return None
 
     def exact_return(self, policy: Playable) -> float | None:
@@ -108,25 +112,31 @@ class Task(Simulator, Generic[State]):
     ) -> tuple[State, Tensor]:
         """The next state, and rewards `[episodes]` or `[episodes, agents]`."""
 
+    def legal(self, state: State) -> Tensor | None:
+        """`[episodes, agents, actions]`, if some actions are ruled out."""
+        return None
+
     @torch.no_grad()
     def rollout(self, actor: Actor, episodes: int, seed: int) -> Trajectories:
         world, choices = stream(seed, "world", self.device), stream(seed, "actor", self.device)
-        legal = torch.ones(
+        free = torch.ones(
             (episodes, self.n_agents, self.n_actions), dtype=torch.bool, device=self.device
         )
         state = self.reset(episodes, world)
         observations, actions, rewards = [self.observe(state)], [], []
+        masks: list[Any] = [self.legal(state)]
         for step in self.track(range(self.horizon), "simulating"):
-            actions.append(
-                actor(View(observations[-1], step, legal[..., 0], legal, state), choices)
-            )
+            legal = free if masks[-1] is None else masks[-1]
+            actions.append(actor(View(observations[-1], step, free[..., 0], legal, state), choices))
             state, reward = self.step(state, actions[-1], step, world)
             observations.append(self.observe(state))
+            masks.append(self.legal(state))
             rewards.append(reward)
         return Trajectories(
             torch.stack(observations, 1),
             torch.stack(actions, 1),
             torch.stack(rewards, 1),
+            legal=None if masks[0] is None else torch.stack(masks, 1),
             n_actions=self.n_actions,
         )
 

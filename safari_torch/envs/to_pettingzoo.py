@@ -38,7 +38,7 @@ class TaskEnv(ParallelEnv):
             self.generator.manual_seed(seed)
         self.agents, self.steps = list(self.possible_agents), 0
         self.world = self.task.reset(1, self.generator)
-        return self._observations(), {agent: {} for agent in self.agents}
+        return self._observations(), self._infos()
 
     def step(self, actions: dict[str, Any]) -> tuple[Any, Any, Any, Any, Any]:
         agents = self.agents
@@ -54,9 +54,16 @@ class TaskEnv(ParallelEnv):
             dict(zip(agents, rewards[0].expand(len(agents)).tolist(), strict=True)),
             dict.fromkeys(agents, False),
             dict.fromkeys(agents, over),
-            {agent: {} for agent in agents},
+            self._infos(),
         )
 
     def _observations(self) -> dict[str, np.ndarray]:
         states = self.task.observe(self.world)[0].cpu().numpy()
         return dict(zip(self.possible_agents, states, strict=True))
+
+    def _infos(self) -> dict[str, dict[str, np.ndarray]]:
+        legal = self.task.legal(self.world)
+        if legal is None:
+            return {agent: {} for agent in self.possible_agents}
+        masks = zip(self.possible_agents, legal[0].to("cpu", torch.int8).numpy(), strict=True)
+        return {agent: {"action_mask": mask} for agent, mask in masks}

@@ -11,7 +11,7 @@ from safari_torch.data.fingerprints import seen_steps
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.errors import LogError, require
 from safari_torch.evaluation.folds import FEWEST_AGENTS, FEWEST_EPISODES, halves
-from safari_torch.evaluation.judge import Judge, Opinion
+from safari_torch.evaluation.judge import Opinion, judge_of
 from safari_torch.learners.monitor import Monitor
 from safari_torch.learners.policy import Policy
 from safari_torch.learners.safari import Safari
@@ -20,9 +20,10 @@ Z_90 = 1.645
 HALF_EFFORT = 0.4
 FEWEST_MOVES, MOST_UNSEEN = 400, 0.1
 NOISE_BLOCKS = 10
-# Value iteration adds up one agent's changes at a time. The interval allows this share of the
-# gain for what that misses: for lone agents, coupled ones, and where a hidden state links them.
-ALLOWANCES = (0.1, 0.15, 0.25)
+# Value iteration adds up one agent's changes at a time. The interval allows these shares of the
+# gain, below and above, for what that misses: for lone agents, for coupled ones, and where a
+# hidden state links them.
+ALLOWANCES = ((0.1, 0.1), (0.15, 0.1), (0.4, 0.0))
 ASSUMPTION = "This assumes that the log holds all that its decisions relied on."
 
 
@@ -55,7 +56,7 @@ def cross_fit(
     """Estimate the return of `policy`, which `learner` fitted on all of `log`.
 
     The learner is run on each half of the log, and judged by the other half. The whole log may
-    teach more than a half, so `policy`'s own figure may raise the upper end, and nothing else.
+    teach more than a half, so `policy`'s own figure may widen the interval, and nothing else.
     """
     monitor, parts = monitor or Monitor(), halves(log, learner.seed)
     if parts is None or int(log.acted.sum()) < FEWEST_MOVES:
@@ -70,15 +71,14 @@ def cross_fit(
         horizon=policy.horizon, effort=effort, seed=learner.seed, device=learner.device
     )
     learner = replace(learner, effort=effort) if hasattr(learner, "effort") else learner
+    same = replace(learner, horizon=policy.horizon) == modeller
     judges, policies = [], []
     for part in monitor.track(parts, "cross-fitting"):
         solution = modeller.solve(part)
-        judges.append(Judge(part, solution))
-        policies.append(solution.policy if learner == modeller else learner.fit(part))
+        judges.append(judge_of(part, solution))
+        policies.append(solution.policy if same else learner.fit(part))
     opinions = [judge(other) for judge, other in zip(judges, policies[::-1], strict=True)]
-    whole = judges[0](policy)
-    lead = whole.gain + whole.other_gain - opinions[0].gain - opinions[0].other_gain
-    return _conclude(opinions, log, policy.horizon, max(0.0, lead / 2))
+    return _conclude(opinions, log, policy.horizon, judges[0](policy).gain - opinions[0].gain)
 
 
 def estimate(policy: Policy, log: Trajectories, seed: int = 0) -> Estimate:
@@ -102,7 +102,7 @@ def estimate(policy: Policy, log: Trajectories, seed: int = 0) -> Estimate:
     if policy.horizon and int(log.active[:, : policy.horizon].any(0).sum()) < policy.horizon:
         return _no_interval(f"the log does not show all of the policy's {policy.horizon} steps.")
     modeller = Safari(horizon=policy.horizon, effort=HALF_EFFORT, seed=seed, device=policy.device)
-    found = _conclude([Judge(log, modeller.solve(log))(policy)], log, policy.horizon, 0.0)
+    found = _conclude([judge_of(log, modeller.solve(log))(policy)], log, policy.horizon, 0.0)
     note = f" It leaves out {int(seen.sum())} steps that the policy was fitted on."
     return replace(found, reason=found.reason + note * bool(seen.any()))
 
@@ -117,24 +117,25 @@ def _conclude(
     unseen = max(opinion.unseen for opinion in opinions)
     if unseen > MOST_UNSEEN:
         return _no_interval(f"the log hardly ever shows {unseen:.0%} of the policy's choices.")
+    if log.ongoing and any(opinion.hidden for opinion in opinions):
+        return _no_interval(
+            "something lasting that the log does not hold drives the reward, and over the long "
+            "run the errors that this causes add up without limit."
+        )
     if any(opinion.hidden and opinion.narrow for opinion in opinions):
         return _no_interval(
             "the log seldom strays from its habits, and something that it does not hold drives "
             "the reward, so what other actions would do cannot be told from it."
         )
-    gains = [(opinion.gain + opinion.other_gain) / 2 for opinion in opinions]
-    gain = fmean(gains)
-    allowance = max(ALLOWANCES[2 if o.hidden else o.coupled] for o in opinions)
-    margin = math.hypot(
-        fmean(opinion.doubt for opinion in opinions),
-        Z_90 * (max(gains) - min(gains)) / 2,
-        fmean(opinion.gain - opinion.other_gain for opinion in opinions) / 2,
-        allowance * gain,
-    )
-    level, error = _logged_return(log, horizon)
-    if not math.isfinite(gain + margin + lead):
+    gains = [opinion.gain for opinion in opinions]
+    gain, least, most, doubt = (fmean(opinion[at] for opinion in opinions) for at in range(4))
+    noise = math.hypot(doubt, Z_90 * (max(gains) - min(gains)) / 2)
+    below, above = ALLOWANCES[max(2 if o.hidden else o.coupled for o in opinions)]
+    low = least - math.hypot(noise, below * least) + min(lead, 0)
+    high = most + math.hypot(noise, above * most) + max(lead, 0)
+    if not math.isfinite(high - low):
         return _no_interval("the log's values do not settle.")
-    low, high, wide = gain - margin, gain + margin + lead, math.hypot(margin, Z_90 * error)
+    level, error = _logged_return(log, horizon)
     verdict = "better" if low > 0 else "worse" if high < 0 else "unknown"
     per = " a step" * log.ongoing
     change = f"gains {gain:.3g}{per} on the logging policy (90% interval {low:.3g} to {high:.3g})"
@@ -142,7 +143,8 @@ def _conclude(
         change = change.replace("gains", "saves", 1)
     reason = f"The policy {change}. {ASSUMPTION}"
     value = level + gain
-    return Estimate(value, value - wide, value + wide + lead, verdict, reason, gain, low, high)
+    down, up = (math.hypot(end - gain, Z_90 * error) for end in (low, high))
+    return Estimate(value, value - down, value + up, verdict, reason, gain, low, high)
 
 
 def _logged_return(log: Trajectories, horizon: int | None) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 """What one log says about a policy that was not fitted on it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -7,30 +8,43 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from safari_torch.data.trajectories import Trajectories
+from safari_torch.embeddings.scaling import Scaling
 from safari_torch.envs.actors import Playable
 from safari_torch.learners.head import Belief, Decision, PessimisticHead
 from safari_torch.learners.safari import Solution
+from safari_torch.learners.split.model import TeamModel
+from safari_torch.learners.split.rollouts import asking, value
 from safari_torch.learners.team.credit import Credit
 from safari_torch.learners.team.experience import GONE
 from safari_torch.learners.team.planning import Planner
 from safari_torch.posteriors.features import FeaturePosterior
+from safari_torch.seeding import stream
 
 AGENTS_PER_BLOCK = 1 << 18
 # The log hardly shows an action that it takes with this share of the chance of a random one.
 RARE = 0.01
 LEVEL_RIDGE_PER_TEAM = 1e-5
+PLAYS = 64
 
 
 class Opinion(NamedTuple):
     """A policy's gain over the logging policy, in the log's reward units."""
 
     gain: float
-    other_gain: float  # By a second, equally plausible reading of the log
+    least: float  # By the least and the most favourable readings of the log
+    most: float
     doubt: float  # Γ at β = 1, summed along the policy's own path
     unseen: float  # The share of the policy's choices that the log hardly shows
     hidden: bool  # Something lasting that the log does not hold drives the reward.
     narrow: bool  # The logged actions are very predictable.
     coupled: bool  # Agents affect each other.
+
+
+class _Followed(NamedTuple):
+    advantage: float
+    drift: float  # How fast an ongoing log's states change in value
+    values: Tensor  # [states]
+    noise: Tensor  # [steps], Γ's scale
 
 
 class Following(PessimisticHead):
@@ -43,7 +57,7 @@ class Following(PessimisticHead):
         return decision._replace(value=(decision.q * self.chances).sum(-1))
 
 
-class Judge:
+class AgentJudge:
     """Fitted Q evaluation, with the default learner's features and regressions on `log`.
 
     The gain is `Σ_h E_log[V^π(ω) - Q^π(ω, logged a)]`, by the performance difference lemma. Errors
@@ -65,16 +79,26 @@ class Judge:
     def __call__(self, policy: Playable) -> Opinion:
         planner, findings, moves = self.planner, self.findings, self.experience.moves
         chances = self._chances(policy)
-        gain, drift, noise = self._gain(planner, chances, 0.0)
-        doubt = gain - self._gain(planner, chances, 1.0, noise)[0]
-        # An ongoing log need not have settled, and then the long run differs from its own stretch.
-        other = gain if self.by_levels is None else self._gain(self.by_levels, chances, 0.0)[0]
+        found = self._follow(planner, chances)
+        doubt = found.advantage - self._follow(planner, chances, 1.0, found.noise).advantage
+        gain = found.advantage + found.drift
+        readings = [gain]
+        if self.by_levels is not None:
+            other = self._follow(self.by_levels, chances)
+            readings.append(other.advantage + other.drift)
+            # What is hidden tends to flatter a policy by either reading.
+            gain = sum(readings) / 2
+            readings = [gain, min(readings)]
+        elif self.experience.horizon is None and not self.experience.agents_end:
+            # The long run differs from a stretch like the log's, if that has not settled.
+            readings += [found.advantage, gain + self._head_start(found.values, chances)]
         rare = planner.states.log_prior.exp() < RARE / self.experience.n_actions
         unseen = float((chances * rare).sum(1)[moves.source] @ moves.count / moves.count.sum())
         encoder = findings.surroundings.encoder
         return Opinion(
-            gain + drift,
-            other,
+            gain,
+            min(readings),
+            max(readings),
             abs(doubt),
             unseen,
             findings.persistence > 0,
@@ -82,21 +106,32 @@ class Judge:
             not findings.use_own_rewards or bool(encoder.crowd or encoder.neighbourhood),
         )
 
-    def _gain(
-        self, planner: Planner, chances: Tensor, beta: float, noise: Tensor | None = None
-    ) -> tuple[float, float, Tensor]:
-        """The gain, how fast the log's states drift in value if it is ongoing, and Γ's scale."""
+    def _follow(
+        self, planner: Planner, chances: Tensor, beta: float = 0.0, noise: Tensor | None = None
+    ) -> _Followed:
         experience, moves = self.experience, self.experience.moves
         head = Following(beta=beta, prior_weight=0.0, chances=chances)
         plan = planner.solve(1.0, head, noise)
         belief = planner.belief(plan, torch.arange(len(chances), device=chances.device))
         values = head(belief).value
-        advantages = values[moves.source] - belief.mean[moves.source, moves.action]
-        gain, drift = float(experience.team_sums(advantages).double() @ self.weights), 0.0
+        advantage = self._total(values[moves.source] - belief.mean[moves.source, moves.action])
+        drift = 0.0
         if experience.horizon is None and not experience.agents_end:
-            changes = (values[moves.target] - values[moves.source]) * (moves.target != GONE)
-            drift = float(experience.team_sums(changes).double() @ self.weights)
-        return gain, drift, plan.noise
+            changes = values[moves.target] - values[moves.source]
+            drift = self._total(changes * (moves.target != GONE))
+        return _Followed(advantage, drift, values, plan.noise)
+
+    def _total(self, values: Tensor) -> float:
+        return float(self.experience.team_sums(values).double() @ self.weights)
+
+    def _head_start(self, values: Tensor, chances: Tensor) -> float:
+        """What the log's first states are worth over the policy's usual ones, by logged step."""
+        moves, teams = self.experience.moves, self.experience.teams
+        own = values[moves.source]
+        paid_in_values = self._follow(self.planner.paying(own), chances)
+        usual = self._total(own) + paid_in_values.advantage + paid_in_values.drift
+        usual /= self.experience.reward_unit
+        return self._total((own - usual) * (teams.frame == 0)[moves.team])
 
     def _chances(self, policy: Playable) -> Tensor:
         """`[states, actions]`: what the policy does in each state, at the state's own step."""
@@ -138,3 +173,26 @@ class Judge:
         gains = terms @ weights.float()
         credit = Credit(gains, torch.zeros_like(gains), torch.zeros_like(teams.reward), 0.0, 0.0)
         return Planner(experience, planner.states, credit, None, None, self.findings.seasonal)
+
+
+class TeamJudge:
+    """Plays the policy in the team model, for a log in which agents get in each other's way."""
+
+    def __init__(self, log: Trajectories, model: TeamModel, scaling: Scaling) -> None:
+        self.model, self.scaling, self.experience = model, scaling, model.census.experience
+        self.level = float((log.step_weights(self.experience.horizon) * log.team_rewards).sum())
+
+    @torch.no_grad()
+    def __call__(self, policy: Playable) -> Opinion:
+        experience, generator = self.experience, stream(0, "judge", self.model.scale.device)
+        found, doubt = value(self.model, asking(self.model, policy, self.scaling), PLAYS, generator)
+        shift = experience.reward_centre * experience.n_steps - self.level
+        gain = experience.reward_unit * found + shift
+        return Opinion(gain, gain, gain, experience.reward_unit * doubt, 0.0, False, False, True)
+
+
+def judge_of(log: Trajectories, solution: Solution) -> Callable[[Playable], Opinion]:
+    """The judge that suits the default learner's `solution` for `log`."""
+    if solution.team_model is None:
+        return AgentJudge(log, solution)
+    return TeamJudge(log, solution.team_model, solution.policy.scaling)

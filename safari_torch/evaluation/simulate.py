@@ -28,6 +28,7 @@ class Evaluation:
     suboptimality: float | None
     reference: str | None
     score: float | None
+    upper_bound: float | None = None
 
     def metrics(self) -> dict[str, Any]:
         """The figures under the keys of `metrics.json`."""
@@ -55,7 +56,9 @@ class Evaluator:
         kind, best = self._reference
         if best is None:
             return Evaluation(per * mean, stderr, None, None, None)
-        return Evaluation(per * mean, stderr, per * (best - mean), kind, self.score(mean))
+        bound = self.simulator.upper_bound()
+        bound = None if bound is None else per * bound
+        return Evaluation(per * mean, stderr, per * (best - mean), kind, self.score(mean), bound)
 
     def score(self, episode_return: float) -> float | None:
         """0 for uniformly random actions and 100 for the reference, if it beats them."""

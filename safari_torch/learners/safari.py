@@ -15,7 +15,10 @@ from safari_torch.errors import require
 from safari_torch.learners.head import PessimisticHead
 from safari_torch.learners.monitor import Monitor
 from safari_torch.learners.settings import check_effort, check_pessimism
-from safari_torch.learners.team.planning import ONGOING_BACKUPS, Planner
+from safari_torch.learners.split.model import TeamModel
+from safari_torch.learners.split.search import find_split
+from safari_torch.learners.team.experience import Kept
+from safari_torch.learners.team.planning import ONGOING_BACKUPS, Plan, Planner
 from safari_torch.learners.team.policy import Described, Describer, TeamPolicy
 from safari_torch.learners.team.representation import Representation, RepresentationFit
 from safari_torch.learners.team.study import Study, study_log
@@ -36,6 +39,7 @@ class Solution(NamedTuple):
     policy: TeamPolicy
     findings: Findings
     planner: Planner
+    team_model: TeamModel | None  # Where the policy splits like agents
 
 
 @dataclass(frozen=True)
@@ -136,16 +140,31 @@ class Safari:
         self, study: Study, fit: RepresentationFit, model: Representation, monitor: Monitor
     ) -> Solution:
         """Everything after the network's training, in closed form."""
-        planner, describer = self._planner(study, fit, model)
+        planner, describer, kept = self._planner(study, fit, model)
         coupled = study.findings.surroundings.encoder.crowd is not None
         given = Choices(self.beta, self.prior_weight, self.discount)
         head, discount, noise = tune(planner, given, coupled)
-        policy = self._policy(study, planner, describer, head, discount, noise, monitor)
-        return Solution(policy, study.findings, planner)
+        plan = planner.solve(discount, head, noise, monitor)
+        policy = self._policy(study, planner, describer, head, plan)
+        split = find_split(
+            study.experience, kept, planner, plan, policy, self.effort, self.seed, monitor
+        )
+        monitor.chose(
+            {
+                "beta": head.beta,
+                "ridge": (planner.later or planner.now).actions.ridge,
+                "prior_weight": head.prior_weight,
+                "discount": discount,
+                "persistence": planner.credit.persistence,
+                "splits": float(split is not None),
+            }
+        )
+        splitter, team_model = split or (None, None)
+        return Solution(policy.but(splitter=splitter), study.findings, planner, team_model)
 
     def _planner(
         self, study: Study, fit: RepresentationFit, model: Representation
-    ) -> tuple[Planner, Describer]:
+    ) -> tuple[Planner, Describer, Kept]:
         whole, surroundings = study.experience, study.findings.surroundings
         # Choosing a discount takes further loops, so each gets less of the log.
         backups = (whole.horizon or ONGOING_BACKUPS) * (4 if study.findings.persistence else 1)
@@ -178,7 +197,8 @@ class Safari:
             reward_range = low, high
         credit = fit.credit(model, experience, kept)
         seasonal = study.findings.seasonal
-        return Planner(experience, described, credit, self.ridge, reward_range, seasonal), describer
+        planner = Planner(experience, described, credit, self.ridge, reward_range, seasonal)
+        return planner, describer, kept
 
     def _range(self, study: Study) -> tuple[float, float]:
         assert self.reward_range is not None
@@ -192,20 +212,8 @@ class Safari:
         planner: Planner,
         describer: Describer,
         head: PessimisticHead,
-        discount: float,
-        noise: Tensor,
-        monitor: Monitor,
+        plan: Plan,
     ) -> TeamPolicy:
-        plan = planner.solve(discount, head, noise, monitor)
-        monitor.chose(
-            {
-                "beta": head.beta,
-                "ridge": (planner.later or planner.now).actions.ridge,
-                "prior_weight": head.prior_weight,
-                "discount": discount,
-                "persistence": planner.credit.persistence,
-            }
-        )
         bounds = None
         if self.reward_range is not None and study.experience.horizon is not None:
             bounds = plan.remaining[:, None] * plan.remaining.new_tensor(self._range(study))
@@ -217,4 +225,5 @@ class Safari:
             noise=plan.noise * study.experience.reward_unit,
             roots=planner.roots,
             bounds=bounds,
+            splitter=None,
         )

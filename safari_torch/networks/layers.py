@@ -73,6 +73,14 @@ class Trunk(Part):
         return hidden
 
 
+def step_basis(steps: int, device: torch.device) -> Tensor:
+    """`[steps, functions of the step]`: hats, a trend, and nearness to the end."""
+    knots = min(steps, STEP_KNOTS)
+    places = torch.linspace(0, 1, steps, dtype=torch.float32, device=device)[:, None]
+    hats = 1 - (places * (knots - 1) - torch.arange(knots, device=device)).abs()
+    return torch.cat([hats.clamp_min(0), 2 * places - 1, places**8], 1)
+
+
 class StepReadout(Part):
     """A linear readout whose weights may change with the step: `W·((h + 1) ⊙ g_step + h)`.
 
@@ -85,10 +93,7 @@ class StepReadout(Part):
 
     @classmethod
     def new(cls, width: int, outputs: int, steps: int, generator: torch.Generator) -> "StepReadout":
-        knots = min(steps, STEP_KNOTS)
-        places = torch.linspace(0, 1, steps, dtype=torch.float32, device=generator.device)[:, None]
-        hats = 1 - (places * (knots - 1) - torch.arange(knots, device=generator.device)).abs()
-        basis = torch.cat([hats.clamp_min(0), 2 * places - 1, places**8], 1)
+        basis = step_basis(steps, generator.device)
         return cls(
             basis=basis,
             gates=nn.Parameter(basis.new_zeros(basis.shape[1], width)),

@@ -20,7 +20,7 @@ from safari_torch.learners.monitor import Item, Monitor
 from safari_torch.learners.policy import Policy
 from safari_torch.reporting.pictures import draw_policy
 
-FRAME_MILLISECONDS = 100
+FILM_MILLISECONDS = 5000
 
 
 def progress(items: Sequence[Item], description: str) -> Iterable[Item]:
@@ -89,7 +89,8 @@ class Board(Monitor):
         """Show the policy at work, in TensorBoard and as `policy.gif` or `policy.png`."""
         first, *rest = draw_policy(policy, simulator, log, seed)
         encoded, kind = io.BytesIO(), "gif" if rest else "png"
-        film = {"save_all": True, "append_images": rest, "duration": FRAME_MILLISECONDS, "loop": 0}
+        pace = FILM_MILLISECONDS // (1 + len(rest))
+        film = {"save_all": True, "append_images": rest, "duration": pace, "loop": 0}
         first.save(encoded, kind, **(film if rest else {}))
         with atomic(self.folder / f"policy.{kind}") as draft:
             draft.write_bytes(encoded.getvalue())

@@ -50,7 +50,7 @@ def render(draw: Callable[..., object], kind: str, panels: int = 1, height: floa
     return encoded.getvalue()
 
 
-def stack(axes: Axes, centres: Sequence[float], heights: Any, name: str, title: str) -> None:
+def stack(axes: Axes, centres: Any, heights: Any, name: str, title: str) -> None:
     """Bars of `heights` `[centres, actions]`, one colour an action."""
     heights, width = np.asarray(heights), 0.9 * min(np.diff(centres), default=1)
     for at, bottom in enumerate((heights.cumsum(1) - heights).T):
@@ -62,7 +62,7 @@ def stack(axes: Axes, centres: Sequence[float], heights: Any, name: str, title: 
 
 
 def name_actions(axes: Axes, actions: Sequence[str]) -> None:
-    bars = axes.containers[:MOST_NAMED]
+    bars: Any = axes.containers[:MOST_NAMED]
     labels = [short(action) for action in actions[: len(bars)]]
     axes.figure.legend(bars, labels, loc="outside lower center", ncols=5, frameon=False)
 

@@ -65,8 +65,8 @@ def write_run_page(
         ends = (metrics["behaviour_return"], found["value"], found["low"], found["high"])
         interval = charts.interval_chart(*(sign * end for end in ends), unit=unit)  # type: ignore[misc]
     shares = zip(actions, changes.sum(1), changes.sum(0), strict=True)
-    swaps = sorted(np.argwhere(changes > 0).tolist(), key=lambda pair: -changes[*pair])
-    swaps = [(actions[a], actions[b], f"{changes[a, b]:.1%}") for a, b in swaps if a != b]
+    pairs = sorted(np.argwhere(changes > 0).tolist(), key=lambda pair: -changes[*pair])
+    swaps = [(actions[a], actions[b], f"{changes[a, b]:.1%}") for a, b in pairs if a != b]
     profiles = [*comparison["by_feature"], comparison["by_step"]]
     write_page(
         "run.html",

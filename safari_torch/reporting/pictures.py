@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.envs import Navigation, Simulator
+from safari_torch.envs import Fleet, Navigation, Simulator
 from safari_torch.envs.actors import View, follow
 from safari_torch.envs.navigation import RADIUS, World
 from safari_torch.learners.policy import Policy
@@ -22,9 +22,9 @@ EPISODES, MOST_STEPS = 5, 200
 def draw_policy(
     policy: Policy, simulator: Simulator | None, log: Trajectories, seed: int
 ) -> list[Image.Image]:
-    """A film of one navigation episode; for other tasks, one chart of the actions by step."""
+    """A film of one episode on a map; for other tasks, one chart of the actions by step."""
     seed = derive_seed(seed, "picture")
-    if isinstance(simulator, Navigation):
+    if isinstance(simulator, Navigation | Fleet):
         return _film(policy, simulator, seed)
     if simulator is None:
         log = log[:EPISODES]
@@ -32,29 +32,48 @@ def draw_policy(
     return [_chart(policy, simulator.rollout(follow(policy), EPISODES, seed), "when played")]
 
 
-def _film(policy: Policy, task: Navigation, seed: int) -> list[Image.Image]:
+def _film(policy: Policy, task: Navigation | Fleet, seed: int) -> list[Image.Image]:
     frames, play = [], follow(policy)
 
     def record(view: View, generator: torch.Generator) -> Tensor:
-        frames.append(_frame(view.state, 1.15 * task.half_width + RADIUS, view.step))
-        return play(view, generator)
+        actions = play(view, generator)
+        image = Image.new("RGB", (SIZE * SMOOTHING,) * 2, "white")
+        pen = ImageDraw.Draw(image)
+        if isinstance(task, Fleet):
+            _draw_fleet(pen, task, view, actions)
+        else:
+            _draw_navigation(pen, view.state, 1.15 * task.half_width + RADIUS)
+        pen.text((12, 8), f"step {view.step}", fill=GREY, font_size=14 * SMOOTHING)
+        frames.append(image.reduce(SMOOTHING))
+        return actions
 
     task.rollout(record, 1, seed)
     return frames
 
 
-def _frame(world: World, half_width: float, step: int) -> Image.Image:
+def _draw_fleet(pen: ImageDraw.ImageDraw, task: Fleet, view: View, actions: Tensor) -> None:
+    """Discs are the vehicles after moving, rings the demand, and lines the moves."""
+    size, zones = SIZE * SMOOTHING, task.leads_to[view.state, actions]
+    places = (size * (0.05 + 0.9 * task.places)).tolist()
+    trips, counts = torch.stack([view.state[0], zones[0]], 1).unique(dim=0, return_counts=True)
+    for (start, end), count in zip(trips.tolist(), counts.tolist(), strict=True):
+        pen.line([*places[start], *places[end]], "#bbbbbb", 2 + 100 * count // task.n_agents)
+    scale = 0.45 * size * float(torch.pdist(task.places).min() / task.demand.max().sqrt())
+    radii = scale * torch.stack([task.shares(zones)[0], task.demand[view.step]], 1).sqrt()
+    for place, (vehicles, demand) in zip(places, radii.tolist(), strict=True):
+        pen.circle(place, vehicles, fill=BLUE)
+        pen.circle(place, demand, outline=ORANGE, width=2 * SMOOTHING)
+
+
+def _draw_navigation(pen: ImageDraw.ImageDraw, world: World, half_width: float) -> None:
     size = SIZE * SMOOTHING
-    image = Image.new("RGB", (size, size), "white")
-    pen, scale = ImageDraw.Draw(image), size / (2 * half_width)
+    scale = size / (2 * half_width)
     for points, radius, colour in (
         (world.positions, RADIUS, BLUE),
         (world.landmarks, 0.06, ORANGE),
     ):
         for x, y in points[0].tolist():
             pen.circle((size / 2 + scale * x, size / 2 - scale * y), scale * radius, fill=colour)
-    pen.text((12, 8), f"step {step}", fill=GREY, font_size=14 * SMOOTHING)
-    return image.reduce(SMOOTHING)
 
 
 def _chart(policy: Policy, log: Trajectories, where: str) -> Image.Image:

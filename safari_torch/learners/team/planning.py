@@ -1,5 +1,6 @@
 """Value iteration over the log, in closed form on fixed features."""
 
+import copy
 import math
 from typing import NamedTuple
 
@@ -65,6 +66,12 @@ class Planner:
         self.reward_noise = math.hypot(self.gains.noise, credit.noise)
         self.reward_size = float(credit.gains.square().mean().sqrt()) + self.reward_noise
         self._set_widths([1.0, self.gains.team_noise / self.reward_noise, 0.0, 0.0])
+
+    def paying(self, rewards: Tensor) -> "Planner":
+        """The same planner, with other `rewards` `[moves]`."""
+        twin = copy.copy(self)
+        twin.gains = self.now.fit(rewards, torch.zeros_like(self.credit.unexplained))
+        return twin
 
     def settle(self, pilot: Plan, beta: float) -> None:
         """Fix the ridges, and shape Γ so that at `beta` its team part is one standard deviation.

@@ -10,6 +10,7 @@ from safari_torch.embeddings.encoder import Encoder
 from safari_torch.embeddings.scaling import Scaling
 from safari_torch.learners.head import Belief, Decision, PessimisticHead
 from safari_torch.learners.policy import Policy, Step
+from safari_torch.learners.split.splitter import Splitter
 from safari_torch.networks.layers import Inputs, Network
 from safari_torch.parts import Part
 
@@ -59,10 +60,15 @@ class TeamPolicy(Policy):
     noise: Tensor  # [steps], in reward units
     roots: Tensor  # [actions, D, D]
     bounds: Tensor | None  # [steps, 2], the range of the team's value
+    splitter: Splitter | None  # Where there is one, it chooses instead.
 
     def decide(self, observations: Tensor, step: Step, present: Tensor, legal: Tensor) -> Decision:
         states = self.scaling(observations).clamp(-1e6, 1e6).where(present[..., None], 0)
         seen, excess = self.encoder(states, present)
+        chances = None
+        if self.splitter is not None:
+            at = torch.zeros_like(present[:, 0], dtype=torch.long) + step
+            chances = self.splitter(states, present, at, legal)
         own, legal = self.encoder.visible(states.flatten(0, 1).float()), legal.flatten(0, 1)
         steps = torch.zeros_like(excess, dtype=torch.long) + step
         features, novelty, log_prior = self.describer(own, seen, steps, legal)
@@ -80,4 +86,4 @@ class TeamPolicy(Policy):
             )
             shares = present / present.sum(-1, keepdim=True).clamp_min(1)
             belief = belief._replace(bounds=(low, high), shares=shares, teams=teams.flatten())
-        return self.head(belief)._replace(novelty=novelty + excess)
+        return self.head(belief)._replace(novelty=novelty + excess, chances=chances)

@@ -32,6 +32,7 @@ SMALLEST_CARRY_OVER, SMALLEST_UNEXPLAINED = 0.3, 0.3
 UNDERSTOOD, NARROW = 0.85, 0.75
 # Decisions follow the crowd if seeing it leaves a clone this share of its surprise.
 FOLLOWS_CROWD = 0.93
+BEYOND_A_CLOCK = 0.4  # The share of the crowd's variance that the step leaves
 # A step stands out if its error is this many times the mean.
 ODD_STEP = 3.0
 LARGEST_PERSISTENCE, FEWEST_PAIRS = 0.985, 40
@@ -175,7 +176,7 @@ class _Survey:
             matters[part] = _is_clear(rises[part], *needed)
             if part == "neighbours":
                 matters[part] &= self.surroundings.encoder.neighbourhood is not None
-            if part == "crowd":
+            if part == "crowd" and not self._varies_between_teams():
                 matters[part] &= self._is_more_than_a_clock(shown, kept, rises[part])
             if not matters[part].any():
                 shown, kept = fewer, hidden
@@ -207,6 +208,14 @@ class _Survey:
         elif self.persistence:
             innovation = innovation * self.batches.follows[self.checked.teams]
         return torch.cat([errors.agents, innovation.square()[:, None]], 1)
+
+    def _varies_between_teams(self) -> bool:
+        """Whether the crowd of a log with few states is plainly more than a clock."""
+        crowds, steps = self.surroundings.crowds[:, :1], self.experience.teams.step
+        if not self.experience.merged or not crowds.numel():
+            return False
+        means = steps.bincount(crowds[:, 0]) / steps.bincount().clamp_min(1)
+        return bool((crowds[:, 0] - means[steps]).var() > BEYOND_A_CLOCK * crowds.var())
 
     def _is_more_than_a_clock(self, shown: _Shown, kept: Tensor, otherwise: Tensor) -> Tensor:
         """Whether errors rise when teams get the crowd of another team at the same step."""

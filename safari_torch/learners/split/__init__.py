@@ -1,0 +1,1 @@
+"""Splitting like agents between actions, where the team does better that way."""
