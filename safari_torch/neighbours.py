@@ -21,6 +21,8 @@ def nearest(queries: Tensor, points: Tensor, count: int) -> Tensor:
     Returns:
         `[batch, q, count]`.
     """
+    if torch.compiler.is_exporting():
+        return _squared_distances(queries, points).topk(count, largest=False).indices
     if points.shape[1] > DENSE_LIMIT and points.device.type == "cpu":
         ranks = list(range(1, count + 1))
         found = [

@@ -6,13 +6,13 @@ from pettingzoo.test import parallel_api_test, parallel_seed_test
 
 from safari_torch import evaluate
 from safari_torch.embeddings.kernels import make_kernel, pairwise
-from safari_torch.envs import Epidemic, Linear, Navigation
+from safari_torch.envs import Epidemic, Fleet, Linear, Navigation
 from safari_torch.envs.actors import follow
 from safari_torch.envs.navigation import World
 
 from toys import seeded
 
-every_task = pytest.mark.parametrize("task", [Navigation, Epidemic, Linear])
+every_task = pytest.mark.parametrize("task", [Navigation, Epidemic, Linear, Fleet])
 
 
 class Distancing:

@@ -1,7 +1,7 @@
 """One contract for the policy of every learner."""
 
 import json
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import gpytorch
@@ -21,7 +21,7 @@ from safari_torch import (
 )
 from safari_torch.baselines.cloning import Cloning
 from safari_torch.baselines.conservative import ConservativeQ
-from safari_torch.envs import Epidemic, Navigation
+from safari_torch.envs import Epidemic, Fleet, Navigation
 
 from toys import random_log
 from zoo import Cauchy
@@ -32,6 +32,7 @@ LEARNERS = {
     "neighbours": (Safari(**QUICK), Navigation),
     "crowd": (Safari(reward_range=(-1.5, 0), **QUICK), Epidemic),
     "fixed": (Safari("laplace", **QUICK), Epidemic),
+    "split": (Safari(**QUICK), partial(Fleet, zones=3)),
     "bc": (Cloning(**QUICK), Navigation),
     "cql": (ConservativeQ(**QUICK), Epidemic),
 }
@@ -48,6 +49,7 @@ def fitted(name):
 def test_the_cases_cover_both_kinds_of_mean_field():
     assert fitted("neighbours")[0].encoder.neighbourhood.columns.tolist() == [2, 3]
     assert fitted("crowd")[0].encoder.crowd is not None
+    assert [name for name in ("crowd", "split") if fitted(name)[0].splitter] == ["split"]
 
 
 @every_learner
@@ -58,8 +60,8 @@ def test_shapes_and_types_follow_the_input(name):
     assert isinstance(policy, torch.nn.Module)
     assert isinstance(actions, np.ndarray)
     assert chances.shape == (2, 3, 7, log.n_actions)
-    np.testing.assert_array_equal(chances.argmax(-1), actions)
-    np.testing.assert_array_equal(chances.sum(-1), 1)
+    assert np.take_along_axis(chances.numpy(), actions[..., None], -1).all()
+    np.testing.assert_allclose(chances.sum(-1), 1)
     for agents in (0, 1, 2, 300):
         crowd = log.observations[:, 0].flatten(0, 1)[:agents]
         assert policy.q_values(crowd, 0).isfinite().sum() == agents * log.n_actions
@@ -72,7 +74,7 @@ def test_order_absent_agents_and_other_populations_make_no_difference(name, orde
     order, states = [agent for agent in order if agent < kept], log.observations[:2, 2, :kept]
     padded = torch.cat([torch.full((2, ghosts, log.n_features), torch.nan), states[:, order]], 1)
     present = ~padded[..., 0].isnan()
-    for method in (policy.q_values, policy.uncertainty):
+    for method in (policy.q_values, policy.uncertainty, policy.probabilities):
         answer = method(padded, 2, present=present)[1, ghosts:]
         torch.testing.assert_close(answer, method(states[1], 2)[order], atol=1e-3, rtol=1e-3)
     assert (policy.act(padded, 2, present=present)[:, :ghosts] == -1).all()
@@ -82,7 +84,8 @@ def test_order_absent_agents_and_other_populations_make_no_difference(name, orde
 def test_illegal_actions_are_never_taken(name):
     policy, log = fitted(name)
     states = log.observations[:20, 0]
-    legal = policy.probabilities(states, 0) == 0
+    chances = policy.probabilities(states, 0)
+    legal = chances < chances.amax(-1, keepdim=True)
     assert legal.gather(-1, policy.act(states, 0, legal=legal)[..., None]).all()
     assert policy.q_values(states, 0, legal=legal)[~legal].isneginf().all()
 
@@ -130,15 +133,14 @@ def test_a_users_kernel_is_asked_for_and_checked(learner, tmp_path):
     assert torch.equal(reloaded.q_values(states, 0), policy.q_values(states, 0))
 
 
-@pytest.mark.parametrize("name", ["paper", "neighbours", "crowd", "bc"])
+@pytest.mark.parametrize("name", ["paper", "neighbours", "crowd", "bc", "split"])
 def test_files_of_format_1_still_open_whole(name):
     """These files are never regenerated: a change of format must keep reading them."""
     folder = Path(__file__).parent / "format_1" / name
     states = load_trajectories(folder / "log.npz").observations[:, 1]
-    expected = np.load(folder / "q_values.npy")
-    np.testing.assert_allclose(
-        load_policy(folder).q_values(states, 1), expected, rtol=1e-3, atol=1e-3
-    )
+    for method in ("q_values", "probabilities"):
+        found = getattr(load_policy(folder), method)(states, 1)
+        np.testing.assert_allclose(found, np.load(folder / f"{method}.npy"), rtol=1e-3, atol=1e-3)
 
 
 def test_nothing_is_overwritten_unasked(tmp_path):

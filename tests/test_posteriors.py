@@ -6,6 +6,7 @@ import torch
 from safari_torch.learners.head import Belief, PessimisticHead
 from safari_torch.posteriors import GramPosterior
 from safari_torch.posteriors.features import FeaturePosterior, held_out_gains
+from safari_torch.posteriors.shared import SharedTrend
 
 from toys import seeded
 
@@ -58,3 +59,14 @@ def test_only_the_teams_mean_is_clipped():
     bounds, teams = (torch.zeros(2), torch.ones(2)), torch.tensor([0, 0, 1, 1])
     belief = Belief(mean, 0 * mean, bounds=bounds, shares=torch.full((4,), 0.5), teams=teams)
     assert PessimisticHead(beta=1.0, prior_weight=0.0)(belief).value.tolist() == [-3, 4, -1, 3]
+
+
+def test_a_group_that_ignores_the_shared_trend_gets_none_of_it():
+    generator = torch.Generator().manual_seed(0)
+    rows = torch.randn(2, 500, 3, generator=generator, dtype=torch.float64)
+    rows[..., 0], rows[1, 40:] = 1, 0
+    truth = torch.tensor([[1.0, 2, -3], [5, 0, 0]], dtype=torch.float64)
+    targets = (rows @ truth[..., None])[..., 0]
+    trend = SharedTrend(FeaturePosterior(rows.mT @ rows), 1e-6)
+    found = trend.weights((targets[:, None] @ rows)[:, 0], targets.square().sum(1), 1.0)
+    torch.testing.assert_close(found, truth, atol=0.15, rtol=0)

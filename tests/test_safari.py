@@ -71,7 +71,9 @@ def test_a_gap_or_a_cut_is_not_an_end():
 
 
 def test_an_ongoing_log_gives_a_policy_without_steps():
-    assert choices(Safari().fit(wear_log()), 5, 20, 38, 60, step=None) == [0, 0, 1, 1]
+    policy = Safari().fit(wear_log())
+    assert choices(policy, 5, 20, 38, 60, step=None) == [0, 0, 1, 1]
+    assert policy.splitter is None
 
 
 def test_records_that_stop_together_are_not_agents_that_end():

@@ -83,7 +83,7 @@ def test_the_log_is_seen_as_the_policy_will_see_it(discrete, monkeypatch):
         torch.testing.assert_close(left[present[0]], right[places], atol=1e-4, rtol=1e-4)
 
 
-def test_the_ladder_equals_four_plain_ridge_regressions():
+def test_the_ladders_upper_layers_equal_plain_ridge_regressions():
     experience = laid_out(patchy_log(1, discrete=True))
     moves, teams, generator = experience.moves, experience.teams, seeded()
     features = torch.randn(len(experience.states), 4, generator=generator)
@@ -102,8 +102,10 @@ def test_the_ladder_equals_four_plain_ridge_regressions():
 
     counts, own = (moves.count * moves.known).double(), features[moves.source].double()
     centre = targets.double() @ counts / counts.sum()
-    pooled, _ = ridge(own, targets - centre, counts, ladder.pooled_ridge)
-    by_action, left = spread(own, moves.action, 2), targets - centre - own @ pooled
+    by_action, left = spread(own, moves.action, 2), targets - centre
+    moments, squares = (counts * left) @ by_action, moves.action.bincount(counts * left**2)
+    pooled = ladder.trend.weights(moments.view(2, 4), squares, 2.0)
+    left = left - by_action @ pooled.flatten()
     actions, covariance = ridge(by_action, left, counts, 2.0)
     by_step, left = spread(by_action, teams.step[moves.team], 4), left - by_action @ actions
     steps, _ = ridge(by_step, left, counts, 3.0)

@@ -56,6 +56,8 @@ def export(policy: Policy, onnx: str | os.PathLike[str], program: str | os.PathL
                 input_names=INPUTS,
                 output_names=["probabilities"],
                 dynamic_shapes=shapes,
+                # The optimiser's rewrite of two clips on one tensor gives an invalid graph.
+                optimize=False,
                 verbose=False,
             )
         except (RuntimeError, torch.onnx.OnnxExporterError) as error:
@@ -77,7 +79,7 @@ class _Exported(nn.Module):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.policy = copy.deepcopy(policy).cpu().requires_grad_(False)
-        self.policy.fitted_on = self.policy.fitted_on[:0].clone()
+        self.policy.fitted_on = torch.tensor(0)
         for part in list(self.policy.modules()):
             if isinstance(getattr(part, "kernel", None), Kernel):
                 part.kernel = _PlainKernel(part.kernel)

@@ -43,7 +43,7 @@ class CrowdSummary(Part):
             projection=projection,
             knots=components[:, :RANKED].sort(0).values[places].T.contiguous(),
             limits=limits,
-            piles=(piled > max(2, SMALLEST_PILE * len(components))).nonzero()[:, 0],
+            piles=(piled > max(2, SMALLEST_PILE * len(components))).nonzero()[:, 0].clone(),
         )
 
     def forward(self, embeddings: Tensor) -> Tensor:

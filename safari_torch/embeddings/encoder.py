@@ -26,10 +26,12 @@ class Neighbourhood(Part):
         """`[batch, n, d] -> [batch, n, DISTRICT]`. An agent stands in for any that it lacks."""
         size = states.shape[1]
         places = (states[..., self.columns] * self.weights).where(present[..., None], FAR_AWAY)
-        found = nearest_others(places, min(DISTRICT, size - 1))
-        real = pad(take(present[..., None], found)[..., 0], (0, DISTRICT - found.shape[-1]))
+        # An export cannot ask how many agents there are, so it always makes up the number.
+        extra = DISTRICT + 1 if torch.compiler.is_exporting() else max(0, DISTRICT + 1 - size)
+        places, present = pad(places, (0, 0, 0, extra), value=FAR_AWAY), pad(present, (0, extra))
+        found = nearest_others(places, DISTRICT)[:, :size]
         itself = torch.arange(size, device=states.device)[:, None]
-        return pad(found, (0, DISTRICT - found.shape[-1])).where(real, itself)
+        return found.where(take(present[..., None], found)[..., 0], itself)
 
     def around(self, states: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         """The nearest `[batch, n, NEIGHBOURS]`, and the `DISTRICT` nearest's mean state."""

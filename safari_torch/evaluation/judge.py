@@ -1,5 +1,6 @@
 """What one log says about a policy that was not fitted on it."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from safari_torch.learners.split.model import TeamModel
 from safari_torch.learners.split.rollouts import asking, value
 from safari_torch.learners.team.credit import Credit
 from safari_torch.learners.team.experience import GONE
-from safari_torch.learners.team.planning import Planner
+from safari_torch.learners.team.planning import Plan, Planner
 from safari_torch.posteriors.features import FeaturePosterior
 from safari_torch.seeding import stream
 
@@ -44,7 +45,8 @@ class _Followed(NamedTuple):
     advantage: float
     drift: float  # How fast an ongoing log's states change in value
     values: Tensor  # [states]
-    noise: Tensor  # [steps], Γ's scale
+    mean: Tensor  # [states, actions]
+    plan: Plan
 
 
 class Following(PessimisticHead):
@@ -80,7 +82,7 @@ class AgentJudge:
         planner, findings, moves = self.planner, self.findings, self.experience.moves
         chances = self._chances(policy)
         found = self._follow(planner, chances)
-        doubt = found.advantage - self._follow(planner, chances, 1.0, found.noise).advantage
+        doubt = found.advantage - self._follow(planner, chances, 1.0, found.plan.noise).advantage
         gain = found.advantage + found.drift
         readings = [gain]
         if self.by_levels is not None:
@@ -95,6 +97,12 @@ class AgentJudge:
         rare = planner.states.log_prior.exp() < RARE / self.experience.n_actions
         unseen = float((chances * rare).sum(1)[moves.source] @ moves.count / moves.count.sum())
         encoder = findings.surroundings.encoder
+        coupled = bool(encoder.crowd or encoder.neighbourhood)
+        if coupled and not findings.persistence:
+            residuals = planner.team_residuals(found.plan, 1.0, found.mean, found.values)
+            effects = planner.side_effects(chances[moves.source, moves.action], residuals)
+            readings.append(gain + float(effects.double() @ self.weights))
+            doubt = math.hypot(doubt, float((effects * self.weights).norm()))
         return Opinion(
             gain,
             min(readings),
@@ -103,7 +111,7 @@ class AgentJudge:
             unseen,
             findings.persistence > 0,
             findings.narrow,
-            not findings.use_own_rewards or bool(encoder.crowd or encoder.neighbourhood),
+            not findings.use_own_rewards or coupled,
         )
 
     def _follow(
@@ -119,7 +127,7 @@ class AgentJudge:
         if experience.horizon is None and not experience.agents_end:
             changes = values[moves.target] - values[moves.source]
             drift = self._total(changes * (moves.target != GONE))
-        return _Followed(advantage, drift, values, plan.noise)
+        return _Followed(advantage, drift, values, belief.mean, plan)
 
     def _total(self, values: Tensor) -> float:
         return float(self.experience.team_sums(values).double() @ self.weights)

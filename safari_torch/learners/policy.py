@@ -132,7 +132,7 @@ class Policy(Part):
         if chances is None:
             chances = decision.action[:, None] == torch.arange(self.n_actions, device=legal.device)
         chances, q, uncertainty = (
-            values.double().view(legal.shape)
+            values.double().unflatten(0, present.shape)
             for values in (chances, decision.q, decision.uncertainty)
         )
         there = present[..., None]
@@ -141,7 +141,7 @@ class Policy(Part):
             chances.where(there, 0),
             q.where(legal, -torch.inf).where(there, 0),
             uncertainty.where(there, 0),
-            (decision.novelty.view(present.shape) > UNFAMILIAR) & present,
+            (decision.novelty.unflatten(0, present.shape) > UNFAMILIAR) & present,
         )
 
     @torch.no_grad()

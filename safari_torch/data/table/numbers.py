@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from safari_torch.data.table.text import as_text
+from safari_torch.data.table.text import as_text, unquoted
 from safari_torch.errors import LogError
 
 MARKS = {"point": (".", ","), "comma": (",", ".")}
@@ -106,10 +106,10 @@ class NumberColumn:
 
 def _plain(cells: pa.Array) -> pa.Array:
     """In lower case, without outer spaces, or spaces and apostrophes between thousands."""
-    text = as_text(cells)
+    text = unquoted(as_text(cells))
     if not pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "−", "-")
-    text = pc.ascii_lower(pc.ascii_trim_whitespace(text))
+    text = pc.ascii_lower(text)
     if pc.match_substring_regex(text, "[ '’]").true_count:
         grouped = pc.match_substring_regex(text, r"^[+-]?\d{1,3}([ '’]\d{3})+([.,]\d*)?$")
         text = pc.if_else(grouped, pc.replace_substring_regex(text, "[ '’]", ""), text)

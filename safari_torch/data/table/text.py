@@ -52,6 +52,13 @@ def as_text(cells: pa.Array) -> pa.Array:
     return cells.cast(pa.string()).fill_null("")
 
 
+def unquoted(text: pa.Array) -> pa.Array:
+    """Without outer spaces, or the quotes that Arrow keeps on a cell that starts with a space."""
+    if pc.starts_with(text, " ").true_count:
+        text = pc.replace_substring_regex(text, r'^ +"(.*)" *$', r"\1")
+    return pc.utf8_trim_whitespace(text)
+
+
 class Coded(NamedTuple):
     codes: np.ndarray  # [rows], indices of `labels`, or EMPTY
     labels: list[str]
@@ -67,8 +74,9 @@ class TextColumn:
 
     def encode(self, cells: pa.Array) -> np.ndarray:
         """One code for each cell."""
-        found, known = pc.utf8_trim_whitespace(as_text(cells)).dictionary_encode(), self.spellings
-        codes = [known.setdefault(text, len(known) - 1) for text in found.dictionary.to_pylist()]
+        found, known = as_text(cells).dictionary_encode(), self.spellings
+        texts = unquoted(found.dictionary).to_pylist()
+        codes = [known.setdefault(text, len(known) - 1) for text in texts]
         if self.most is not None and len(known) > self.most + 1:
             raise LogError(self.too_many)
         return np.array(codes, np.min_scalar_type(-len(known) - 1))[found.indices.to_numpy()]

@@ -13,20 +13,24 @@ CROWD_COMPONENTS, MOST_COLUMNS = 3, 600
 # Squares matter if they remove this share of the error, and this many times what chance would.
 MARKED, BEYOND_CHANCE, ROUNDING = 0.05, 8.0, 1e-9
 RIDGE_PER_TEAM = 1e-8
+# A loss counts if it is this many standard errors, or if the log's shares vary so little that
+# it might be this many times the gain.
+SIGNIFICANT, OVERWHELMING = 4.0, 2.0
 
 
 class Curvature(NamedTuple):
     """By how much the team's reward falls short of additive at the greedy policy's shares."""
 
     marked: bool  # The next state bends with the actions' shares.
-    loss: float  # An upper bound for one step, in the experience's reward units
+    loss: float  # For one step, in the experience's reward units
     unseen: float  # The part of `loss` that comes from beyond the logged shares
 
 
-def curvature(census: Census, greedy: Tensor) -> Curvature:
+def curvature(census: Census, greedy: Tensor, gain: float) -> Curvature:
     """Regress on squares of the shares, beside all that is additive given the crowd.
 
     `greedy` `[teams, cells, actions]` is what the greedy policy would do in the logged teams, or 0.
+    `gain` is what it expects from that in a step.
     """
     shares, state = census.shares.double(), census.state.double()
     usual = state[:, : census.size, None] * normalize(shares.sum(0), p=1)
@@ -48,7 +52,11 @@ def curvature(census: Census, greedy: Tensor) -> Curvature:
     reward, everyone = census.reward.double()[:, None], torch.ones_like(census.goes_on)
     bent = _Added(census, everyone, additive, logged.square(), reward)
     change = chosen.square().mean(0) - logged.square().mean(0)
-    loss = max(0.0, CALIBRATED_BETA * bent.error(change) - float(change @ bent.weights))
+    loss, error = -float(change @ bent.weights), bent.error(change)
+    if loss < SIGNIFICANT * error:
+        # Only where the cells hold the whole state is the error the log's, and not theirs.
+        bound = (max(0.0, loss) + CALIBRATED_BETA * error) * census.experience.merged
+        loss = bound * (bound > OVERWHELMING * abs(gain))
     outside = (chosen - chosen.clamp(logged.amin(0), logged.amax(0))).square().sum()
     marked = (
         bool(census.goes_on.any())

@@ -24,8 +24,9 @@ UPDATES, FEWEST_UPDATES, RATE, BATCH, WINDOW = 400, 100, 3e-2, 64, 24
 WORTH_A_LOOK = 0.3
 # Or if the agents' terms miss this share of the spread of the team's reward.
 MISFIT = 0.15
-# The team model may err this much more than the additive one, plus this share of the spread.
-WORSE_FIT, SLACK = 1.1, 0.05
+# Where crowding shows, the team model may err this much more than the additive one, plus this
+# share of the spread. Elsewhere it must do better.
+WORSE_FIT, SLACK, BETTER_FIT = 1.1, 0.05, 0.85
 # A split must beat the greedy policy by this share of the latter's gain over the log.
 WORTH_SPLITTING = 0.05
 
@@ -64,12 +65,15 @@ def find_split(
     actions = greedy.head(belief).action[moves.source]
     gains = belief.mean[moves.source, actions] - belief.mean[moves.source, moves.action]
     gain = float(part.team_sums(gains)[part.teams.active].mean())
-    bend = curvature(census, census.embed(kept.moves, actions))
-    misfit = planner.gains.team_noise > MISFIT * census.reward_spread or planner.credit.persistence
-    if not (misfit and census.size > 1) and not bend.marked and bend.loss <= WORTH_A_LOOK * gain:
+    bend = curvature(census, census.embed(kept.moves, actions), gain)
+    crowded, noise = bend.marked or bend.loss > WORTH_A_LOOK * abs(gain), planner.gains.team_noise
+    misfit = noise > MISFIT * census.reward_spread or planner.credit.persistence
+    if not crowded and not (misfit and census.size > 1):
         return None
     model = TeamModel(census, effort, generator, monitor)
-    if model.noise > WORSE_FIT * planner.gains.team_noise + SLACK * census.reward_spread:
+    if model.noise > (
+        WORSE_FIT * noise + SLACK * census.reward_spread if crowded else BETTER_FIT * noise
+    ):
         return None
 
     splitter = _optimise(model, greedy.head.beta, effort, generator, monitor)

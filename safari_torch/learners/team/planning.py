@@ -19,6 +19,7 @@ from safari_torch.learners.team.surroundings import by_blocks
 ONGOING_BACKUPS = 300
 # A value rests on few moves if its squared width, about one over their number, is above this.
 THIN_EVIDENCE = 0.02
+LONGEST_ODDS = 50.0
 LOW_QUANTILE, QUANTILE_SAMPLE = 0.05, 4096
 
 
@@ -134,6 +135,16 @@ class Planner:
         residuals = experience.team_sums(errors) + carried * credit.unexplained
         residuals += discount * goes_on * joining
         return (residuals - residuals[teams.active].mean()) * teams.active
+
+    def side_effects(self, chances: Tensor, residuals: Tensor) -> Tensor:
+        """`[teams]`: samples of what a policy does to other agents, beyond the plan.
+
+        To first order that is `residual · Σ_i (π(a_i) / π_b(a_i) - 1)`, where `chances` `[moves]`
+        holds π(a_i). A team layer that was too noisy to turn on leaves it unknown, not zero.
+        """
+        experience, moves = self.experience, self.experience.moves
+        odds = (-self.states.log_prior[moves.source, moves.action]).exp().clamp_max(LONGEST_ODDS)
+        return experience.head_count * experience.team_sums(chances * odds - 1) * residuals
 
     def future(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Each move's next value, and what joining agents add to each team's."""

@@ -68,7 +68,7 @@ class TeamPolicy(Policy):
         chances = None
         if self.splitter is not None:
             at = torch.zeros_like(present[:, 0], dtype=torch.long) + step
-            chances = self.splitter(states, present, at, legal)
+            chances = self.splitter(states, present, at, legal).flatten(0, 1)
         own, legal = self.encoder.visible(states.flatten(0, 1).float()), legal.flatten(0, 1)
         steps = torch.zeros_like(excess, dtype=torch.long) + step
         features, novelty, log_prior = self.describer(own, seen, steps, legal)

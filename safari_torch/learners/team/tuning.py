@@ -20,7 +20,7 @@ CAUTIOUS_PILOT = {"beta": CALIBRATED_BETA, "prior_weight": 3.03}
 DISCOUNTS = (0.8, 0.95)
 # A shorter view may give up this share of the gain that the undiscounted values promise.
 AFFORDABLE_REGRET = 0.3
-CHECKED_MOVES, LONGEST_ODDS = 50_000, 50.0
+CHECKED_MOVES = 50_000
 
 
 @dataclass(frozen=True)
@@ -68,24 +68,15 @@ def tune(planner: Planner, given: Choices, coupled: bool) -> tuple[PessimisticHe
 def _side_effects(
     planner: Planner, plan: Plan, discount: float, heads: list[PessimisticHead]
 ) -> list[float]:
-    """For each head, a lower bound on what its choices do to other agents, beyond the plan.
-
-    To first order that is the mean over teams of `residual · Σ_i ([a_i = choice_i] / π_b - 1)`.
-    A team layer that was too noisy to turn on leaves it unknown, not zero.
-    """
-    experience = planner.experience
-    moves, teams = experience.moves, experience.teams
-    belief = planner.belief(plan, torch.arange(len(experience.states), device=moves.team.device))
+    """For each head, a lower bound on what its choices do to other agents, beyond the plan."""
+    moves, teams = planner.experience.moves, planner.experience.teams
+    belief = planner.belief(plan, torch.arange(len(planner.widths), device=moves.team.device))
     residuals = planner.team_residuals(plan, discount, belief.mean, heads[0](belief).value)
     residuals = residuals / plan.noise.float()[teams.step]
-    odds = (
-        (-_at(planner.states.log_prior[moves.source], moves.action)).exp().clamp_max(LONGEST_ODDS)
-    )
     bounds = []
     for head in heads:
         agrees = head(belief).action[moves.source] == moves.action
-        effects = experience.head_count * experience.team_sums(agrees * odds - 1) * residuals
-        effects = effects[teams.active]
+        effects = planner.side_effects(agrees, residuals)[teams.active]
         error = effects.std(correction=0) / math.sqrt(len(effects))
         bounds.append(min(0.0, float(effects.mean() - CALIBRATED_BETA * error)))
     return bounds

@@ -1,0 +1,190 @@
+"""From a user's table to a deployed policy, through the commands."""
+
+import base64
+import csv
+import json
+import re
+import shutil
+import sys
+from importlib import import_module
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import onnxruntime
+import pandas as pd
+import pytest
+import torch
+
+from safari_torch import SafariError, load_policy, load_trajectories, recommend
+from safari_torch.deployment.export import INPUTS, export
+
+from test_policies import fitted
+from toys import seeded, sign_log
+
+FORMULA, MARKUP = "=1+1", "<script>$x^$"
+NAMES = ["data.columns.agent=véhicule (id)", "data.columns.cost=cost [€]"]
+
+
+def command(name, *words):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", [name, *map(str, words)])
+        patch.setattr(sys, "path", list(sys.path))
+        patch.setenv("HYDRA_FULL_ERROR", "0")
+        import_module(f"safari_torch.cli.{name}").main()
+
+
+def table(seed):
+    """The formula's action saves 1 where the markup's column is above 0, and costs 1 elsewhere."""
+    log = sign_log(seed=seed, own_rewards=True)
+    episodes, steps, agents = (index.numpy() for index in log.acted.nonzero().T)
+    states = log.observations[:, :-1][log.acted].numpy()
+    return pd.DataFrame(
+        {
+            "episode": episodes,
+            "step": 10 * steps + 10,
+            "véhicule (id)": agents,
+            MARKUP: states[:, 0],
+            "depot": np.where(states[:, 1] > 0, "north", "south"),
+            "action": np.array(["_wait", FORMULA])[log.actions[log.acted]],
+            "cost [€]": 2 - log.rewards[log.acted].numpy(),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("deploy")
+    table(0).to_csv(folder / "log (1).csv", index=False)
+    words = [f"data.path={folder}/log (1).csv", f"hydra.run.dir={folder}/run", "algo.effort=0.1"]
+    command("train", "env=none", *words, *NAMES)
+    return folder
+
+
+@pytest.fixture
+def here(trained, tmp_path, monkeypatch):
+    shutil.copytree(trained, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    Path("now.csv").write_text(
+        f"Depot,{MARKUP},véhicule (id),step\nsouth,1,@b,40\nNorth,-1,007,40\nsouth,60,c,40\n"
+    )
+
+
+def test_the_run_gives_a_verdict_in_rewards_and_shows_costs(here, capsys):
+    found = json.loads(Path("run/metrics.json").read_text())["estimate"]
+    assert (found["verdict"], found["low"] < -6 < found["high"]) == ("better", True)
+    command("evaluate", "run", "log (1).csv")
+    printed = capsys.readouterr().out
+    assert re.search(r"log's cost +[78]\.\d+ for each agent, or 4\d", printed)
+    assert "by cross-fitting" in printed
+    assert printed.endswith("better than the log\n")
+
+
+def test_another_log_judges_the_policy_without_the_fitted_rows(here, capsys):
+    later = table(1).assign(episode=lambda rows: rows.episode + 100)
+    pd.concat([table(0), later]).iloc[:, ::-1].to_parquet("more.parquet")
+    command("evaluate", "run", "data.path=more.parquet", "--json")
+    found = json.loads(capsys.readouterr().out)["estimate"]
+    assert found["low"] < -6 < found["high"]
+    assert "leaves out 400 steps" in found["reason"]
+
+
+def test_a_policy_is_played_on_another_simulator(tmp_path, capsys):
+    fitted("crowd")[0].save(tmp_path)
+    command("evaluate", tmp_path, "env=epidemic", "env.n_agents=20", "--json")
+    assert json.loads(capsys.readouterr().out)["score"] > 50
+    with pytest.raises(SystemExit, match="the policy has 1 features"):
+        command("evaluate", tmp_path, "env=linear")
+
+
+def test_actions_come_back_in_order_under_the_users_labels(here):
+    command("act", "run", "now.csv", "out.csv")
+    header, *rows = csv.reader(Path("out.csv").read_text().splitlines())
+    assert header == ["agent", "action", "probability", "q", "uncertainty", "unfamiliar"]
+    assert [row[:3] for row in rows[:2]] == [["'@b", f"'{FORMULA}", "1"], ["007", "_wait", "1"]]
+    assert [float(row[3]) for row in rows[:2]] == pytest.approx([1, 2], abs=0.4)
+    assert [row[5] for row in rows] == ["false", "false", "true"]
+    first = recommend(load_policy("run"), "now.csv", step=0)
+    assert first["q"][1].as_py() == pytest.approx(6.5, abs=0.6)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("North", "east", "'east' is not in the policy's log"),
+        ("Depot", "garage", "no column 'depot'"),
+        (",40", ",50", "run from 10 to 40"),
+        (",step", ",when", "--step"),
+        ("007", "c", "agent 'c' appears twice"),
+        ("-1", "", "row 3 is empty"),
+    ],
+)
+def test_bad_states_get_one_line_and_no_output(here, old, new, message):
+    Path("now.csv").write_text(Path("now.csv").read_text().replace(old, new))
+    with pytest.raises(SystemExit, match=message):
+        command("act", "run", "now.csv", "out.csv")
+    assert not Path("out.csv").exists()
+
+
+def test_a_worse_policy_and_overwriting_are_refused(here):
+    file = Path("run/metrics.json")
+    file.write_text(file.read_text().replace('"better"', '"worse"'))
+    for words, message in (
+        ("act run now.csv out.csv", "judged worse"),
+        ("act run/policy now.csv out.csv", "judged worse"),
+        ("export run", "judged worse"),
+        ("act run now.csv now.csv --overwrite", "is an input"),
+        ("data now.csv --plots run/config.yaml", "--overwrite"),
+    ):
+        with pytest.raises(SystemExit, match=message):
+            command(*words.split())
+    command("act", "run", "now.csv", "out.parquet", "--allow-worse")
+    assert pd.read_parquet("out.parquet").action[0] == FORMULA
+
+
+def test_pages_keep_users_text_as_text(here, capsys):
+    command("data", "log (1).csv", *NAMES, "--plots", "log.html", "--out", "log.npz")
+    assert re.search(r"cost +cost \[€\]", capsys.readouterr().out)
+    assert load_trajectories("log.npz").labels.actions == [FORMULA, "_wait"]
+    command("report", "run")
+    for page in (Path(name).read_text() for name in ("log.html", "run/report.html")):
+        assert "<script" not in page
+        assert "http" not in page.replace("http-equiv", "")
+        pictures = map(base64.b64decode, re.findall(r'base64,([^"]+)"', page))
+        texts = {
+            text for picture in pictures for text in ElementTree.fromstring(picture).itertext()
+        }
+        assert {MARKUP, FORMULA, "_wait"} <= texts
+    assert "Verdict: better than the log" in page
+
+
+def test_a_default_policy_holds_no_logged_state(here):
+    policy, log = load_policy("run"), load_trajectories(table(0), like=load_policy("run").labels)
+    logged = policy.scaling(log.observations[log.acted])
+    for landmarks in (policy.encoder.embedding.landmarks, policy.describer.features.fixed.own):
+        assert torch.cdist(landmarks, logged, p=1).min() > 1e-6
+
+
+@pytest.mark.parametrize("name", ["neighbours", "crowd", "fixed", "split"])
+def test_exports_act_the_same_for_any_number_of_agents(name, tmp_path):
+    policy, log = fitted(name)
+    export(policy, tmp_path / "policy.onnx", tmp_path / "policy.pt2")
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    program, generator = torch.export.load(tmp_path / "policy.pt2").module(), seeded()
+    for batch, agents in ((1, 1), (30, 7), (2, 3), (1, 300)):
+        states = (
+            log.observations[:, 2].flatten(0, 1)[: batch * agents].unflatten(0, (batch, agents))
+        )
+        present = torch.rand(batch, agents, generator=generator) < 0.9
+        legal = torch.rand(batch, agents, log.n_actions, generator=generator) < 0.8
+        legal[..., 0] = True
+        inputs = states.where(present[..., None], torch.nan), torch.tensor(2), present, legal
+        expected = policy.probabilities(states, 2, present=present, legal=legal).float()
+        (found,) = session.run(None, dict(zip(INPUTS, map(np.asarray, inputs), strict=True)))
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+        np.testing.assert_allclose(program(*inputs), expected, atol=1e-4)
+
+
+def test_an_exact_policy_is_not_exported(tmp_path):
+    with pytest.raises(SafariError, match="holds every logged state"):
+        export(fitted("paper")[0], tmp_path / "a", tmp_path / "b")

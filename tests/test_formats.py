@@ -1,0 +1,73 @@
+"""Other tools' logs."""
+
+import json
+import sys
+
+import h5py
+import numpy as np
+import pytest
+import tensorstore
+
+from safari_torch import SafariError, load_trajectories
+
+
+def write_vault(folder, length, arrays):
+    base = {"driver": "ocdbt", "base": f"file://{folder}/"}
+    for name, values in {**arrays, "vault_index": np.array([length])}.items():
+        endless = name != "vault_index"
+        store = tensorstore.open(
+            {"driver": "zarr", "kvstore": base | {"path": name + "." * endless}},
+            create=True,
+            dtype=values.dtype,
+            shape=(1, 10**13, *values.shape[1:]) if endless else (1,),
+            chunk_layout=tensorstore.ChunkLayout(
+                chunk_shape=(1, 8, *values.shape[1:]) if endless else (1,)
+            ),
+        ).result()
+        store[(0, slice(len(values))) if endless else ...] = values
+
+
+def test_a_vault_is_cut_into_episodes(tmp_path):
+    states, flags = np.arange(24.0).reshape(6, 2, 2), np.zeros((2, 6, 2))
+    states[:, 1, 1], flags[0, 1], flags[1, 3] = -np.inf, 1, 1
+    arrays = {"observations": states, "actions": np.ones((6, 2), int), "rewards": states[..., 0]}
+    arrays |= {"terminals": flags[0], "truncations": flags[1], "infos.legals": np.ones((6, 2, 3))}
+    write_vault(tmp_path / "log.vlt" / "Good", 5, arrays)
+    log = load_trajectories(tmp_path / "log.vlt")
+    assert log.active.tolist() == [[True, True], [True, True], [True, False]]
+    assert log.terminated.tolist() == [[False, True], [False, False], [False, False]]
+    assert (log.observations[1, 0].tolist(), log.n_actions) == ([[8, 9], [10, 0]], 3)
+    write_vault(tmp_path / "log.vlt" / "Poor", 5, {"observations": states})
+    with pytest.raises(SafariError, match=r"several logs.*Good, Poor"):
+        load_trajectories(tmp_path / "log.vlt")
+    with pytest.raises(SafariError, match="damaged or incomplete"):
+        load_trajectories(tmp_path / "log.vlt" / "Poor")
+
+
+def test_pymarls_last_row_is_no_transition(tmp_path):
+    with h5py.File(tmp_path / "log.h5", "w") as file:
+        file["obs"], file["actions"] = np.ones((2, 4, 3, 2)), np.zeros((2, 4, 3, 1), int)
+        file["filled"] = np.array([[1, 1, 1, 1], [1, 1, 0, 0]])[..., None]
+        file["terminated"] = np.array([[0, 0, 0, 0], [1, 0, 0, 0]])[..., None]
+        file["reward"], file["avail_actions"] = np.ones((2, 4, 1)), np.ones((2, 4, 3, 5))
+    log = load_trajectories(tmp_path / "log.h5")
+    assert (log.returns().tolist(), log.n_actions) == ([3, 1], 5)
+    assert log.terminated.any(1).tolist() == [False, True]
+
+
+def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    (tmp_path / "log.h5").touch()
+    with pytest.raises(SafariError, match=r'pip install "safari-torch\[hdf5\]"'):
+        load_trajectories(tmp_path / "log.h5")
+
+
+def test_the_papers_files_share_one_action(tmp_path):
+    files = {"obs": np.ones((3, 4, 2)).tolist(), "actions": [0, 2, 1], "rewards": [1, 2, 3]}
+    for name, episode in files.items():
+        (tmp_path / f"{name}.txt").write_text(2 * f"{json.dumps(episode)}\n")
+    log = load_trajectories(tmp_path)
+    assert (log.actions[1, 1].tolist(), log.returns().tolist()) == ([2, 2, 2, 2], [6, 6])
+    (tmp_path / "rewards.txt").write_text("[1, 2, 3]\n[1, 2")
+    with pytest.raises(SafariError, match=r"rewards\.txt"):
+        load_trajectories(tmp_path)
