@@ -53,6 +53,7 @@ SAVED = {
     "empty rows": CLEAN.replace("\nb,1", "\n\n,,,,,,\nb,1") + "\n\n",
     "headers": " Episode ,STEP,Agent, Wear,Depot ,ACTION,Reward\n" + "\n".join(ROWS),
     "index": f",{HEADER}\n" + "\n".join(f"{at},{row}" for at, row in enumerate(ROWS)),
+    "empty column": CLEAN.replace("\n", ",\n").replace("reward,", "reward,notes"),
     "labels": CLEAN.replace("north,keep,3", "NORTH , Keep,3"),
     "thousands": CLEAN.replace("1250.25", '"1,250.25"'),
     "spaces before quotes": CLEAN.replace("north", ' "north"').replace("keep,3", "keep, 3"),

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from gpytorch.kernels import Kernel, MaternKernel, RBFKernel
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from safari_torch.errors import PolicyError, import_extra
 from safari_torch.files import atomic
@@ -85,9 +86,11 @@ class _Exported(nn.Module):
                 part.kernel = _PlainKernel(part.kernel)
 
     def forward(self, observations: Tensor, step: Tensor, present: Tensor, legal: Tensor) -> Tensor:
-        states = observations.double().where(present[..., None], 0)
+        # One more, absent agent, as the trace does not hold for a population of one.
+        present, legal = pad(present, (0, 1)), pad(legal, (0, 0, 0, 1))
+        states = pad(observations.double(), (0, 0, 0, 1)).where(present[..., None], 0)
         step = step * (self.policy.horizon is not None)
-        return self.policy.advice(states, step, present, legal).probabilities.float()
+        return self.policy.advice(states, step, present, legal).probabilities[:, :-1].float()
 
 
 class _PlainKernel(nn.Module):

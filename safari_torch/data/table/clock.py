@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from safari_torch.data.table.dates import read_dates
-from safari_torch.data.table.text import NUMBER, Coded
+from safari_torch.data.table.text import NUMBER, Coded, ranked
 from safari_torch.errors import LogError, SettingError
 
 SECOND = 10**6
@@ -56,7 +56,7 @@ def read_clock(
         times = _binned(times, width)
     distinct, ranks = np.unique(times, return_inverse=True)
     # One entry for each pair of an episode and a time, so that the rows are touched only twice.
-    pairs, rows = _pairs(episodes.astype(np.int64) * len(distinct) + ranks[stamps.codes])
+    pairs, rows = ranked(episodes.astype(np.int64) * len(distinct) + ranks[stamps.codes])
     owners, times = pairs // len(distinct), distinct[pairs % len(distinct)]
     firsts = np.diff(owners, prepend=-1) > 0
     starts = times[firsts]
@@ -76,11 +76,6 @@ def read_clock(
     size = width or 1
     scale = [float(starts.min()) * size, float(unit) * size] if numeric and shared else None
     return Clock(steps.astype(np.int32)[rows], scale)
-
-
-def _pairs(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    distinct = np.unique(keys)
-    return distinct, np.searchsorted(distinct, keys).astype(np.int32)
 
 
 def _commonest(gaps: np.ndarray) -> float:

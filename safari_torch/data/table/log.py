@@ -13,7 +13,7 @@ from safari_torch.data.table.legal import read_legal
 from safari_torch.data.table.options import TableOptions
 from safari_torch.data.table.roles import PAY
 from safari_torch.data.table.rows import Rows, continuous_actions
-from safari_torch.data.table.text import EMPTY, NUMBER, Coded
+from safari_torch.data.table.text import EMPTY, NUMBER, Coded, ranked
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.errors import LogError
 
@@ -183,7 +183,7 @@ def _seats(episodes: Coded, agents: Coded) -> np.ndarray:
     if len(episodes.labels) == 1:
         return agents.codes
     keys = episodes.codes.astype(np.int64) * len(agents.labels) + agents.codes
-    pairs = np.unique(keys)
+    pairs, rows = ranked(keys)
     owners = pairs // len(agents.labels)
     seats = (np.arange(len(pairs)) - np.searchsorted(owners, owners)).astype(np.int32)
-    return seats[np.searchsorted(pairs, keys)]
+    return seats[rows]

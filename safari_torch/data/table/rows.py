@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -55,6 +56,7 @@ class Rows:
         self.single = {r: at for r, at in self.roles.single.items() if roles is None or r in roles}
         self.notation = Notation(options.decimal, self.source.points_are_safe)
         self.columns: dict[int, Column] = {}
+        self.unfilled: list[int] = []
         self.left_out: list[np.ndarray] = []
         self.dropped = self.count = start = 0
         for batch in self.source.batches:
@@ -143,7 +145,14 @@ class Rows:
         if not len(batch):
             return
         if not self.columns:
+            self._set_aside_empty_columns(batch)
             self.columns = self._choose_columns(batch)
+        for at in self.unfilled:
+            if not _is_blank(batch[at]).all():
+                raise LogError(
+                    f"column {self.header.names[at]!r} is empty in the first rows; fill it, or "
+                    "leave it out with data.columns.ignore"
+                )
         for at, column in self.columns.items():
             if isinstance(column, NumberColumn):
                 self.notation.learn(batch[at])
@@ -171,6 +180,12 @@ class Rows:
         self.left_out.append(start + (~keep).nonzero()[0])
         self.count += int(keep.sum())
 
+    def _set_aside_empty_columns(self, batch: pa.RecordBatch) -> None:
+        if self.options.columns.state is None:
+            self.unfilled = [at for at in self.roles.state if _is_blank(batch[at]).all()]
+            state = [at for at in self.roles.state if at not in self.unfilled]
+            self.roles = replace(self.roles, state=state)
+
     def _advice_on_empty(self, at: int) -> str:
         if "action" not in self.single:
             return ""
@@ -181,8 +196,7 @@ class Rows:
     def _blank(batch: pa.RecordBatch, unused: np.ndarray) -> np.ndarray:
         """The rows with nothing in any column, of those with nothing in the used ones."""
         for cells in batch.columns if unused.any() else ():
-            text = pc.utf8_trim_whitespace(as_text(cells))
-            unused &= pc.equal(text, "").to_numpy(zero_copy_only=False)
+            unused &= _is_blank(cells)
         return unused
 
     def _faults(self, empty: dict[int, np.ndarray], kept: np.ndarray) -> dict[int, np.ndarray]:
@@ -226,6 +240,10 @@ class Rows:
 
     def _numbers(self, at: int, hint: str) -> Column:
         return NumberColumn(self.header.names[at], self.notation, hint)
+
+
+def _is_blank(cells: pa.Array) -> np.ndarray:
+    return pc.equal(pc.utf8_trim_whitespace(as_text(cells)), "").to_numpy(zero_copy_only=False)
 
 
 def continuous_actions(column: str) -> str:

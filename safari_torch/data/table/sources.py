@@ -137,7 +137,9 @@ def _open_workbook(file: Path, keys: set[str], sheet: str | None) -> Source:
         with file.open("rb") as handle:
             book = calamine.CalamineWorkbook.from_filelike(handle)
         sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False
+            )
             for name in book.sheet_names
             if sheet is None or name_key(name) == name_key(sheet)
         }

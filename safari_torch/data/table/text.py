@@ -59,6 +59,16 @@ def unquoted(text: pa.Array) -> pa.Array:
     return pc.utf8_trim_whitespace(text)
 
 
+def ranked(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique` with its inverse, by hashing, which is much faster on many rows."""
+    found = pa.array(keys).dictionary_encode()
+    distinct, ranks = np.unique(found.dictionary.to_numpy(), return_inverse=True)
+    inverse = ranks.astype(np.int32)[found.indices.to_numpy()]
+    del found
+    pa.default_memory_pool().release_unused()
+    return distinct, inverse
+
+
 class Coded(NamedTuple):
     codes: np.ndarray  # [rows], indices of `labels`, or EMPTY
     labels: list[str]
