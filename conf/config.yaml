@@ -5,9 +5,11 @@ defaults:
   - data: ${default_data:${env}}
   - algo: safari
   - kernel: ${default_kernel:${algo}}
+  - _self_
+  - experiment: null
+  - arm: null
   - override hydra/job_logging: disabled
   - override hydra/hydra_logging: disabled
-  - _self_
 
 hydra:
   job:
@@ -18,6 +20,7 @@ hydra:
     dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
   sweep:
     dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
+    subdir: ${identity:}
   help:
     app_name: safari-train
     header: "safari-train: learn a policy for a population of agents from a log.\n"

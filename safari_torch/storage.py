@@ -26,7 +26,12 @@ FORMAT, FORMAT_VERSION = "safari-torch policy", 1
 STRUCTURE, TENSORS = "policy.json", "policy.safetensors"
 RUN_SUBFOLDER = "policy"
 # Importing these registers every kind of part.
-POLICY_MODULES = ("learners.exact_policy", "learners.team.policy", "baselines.policy")
+POLICY_MODULES = (
+    "learners.exact_policy",
+    "learners.team.policy",
+    "baselines.policy",
+    "baselines.online.policy",
+)
 
 
 def save_policy(policy: Policy, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:

@@ -16,12 +16,14 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from safari_torch import PaperSafari, Safari, load_policy
 from safari_torch.baselines.cloning import Cloning
 from safari_torch.baselines.conservative import ConservativeQ
+from safari_torch.baselines.online.learners import Online
 from safari_torch.cli import train
 from safari_torch.cli.build import build_learner, build_simulator
 from safari_torch.cli.schema import register
-from safari_torch.envs import Epidemic, Linear, Navigation
+from safari_torch.envs import Epidemic, Fleet, Linear, Navigation
 from safari_torch.envs.from_pettingzoo import PettingZoo
 
+from commands import command
 from toys import random_log
 from zoo import Cauchy
 
@@ -34,17 +36,12 @@ SMALL += " eval.estimate=false"
 def run(tmp_path, monkeypatch):
     """Runs the command in this process, from a scratch folder, and returns the run's metrics."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setenv("HYDRA_FULL_ERROR", "0")
 
-    def command(words, folder="run"):
-        monkeypatch.setattr(
-            sys, "argv", ["safari-train", *words.split(), f"hydra.run.dir={folder}"]
-        )
-        train.main()
+    def train_in(words, folder="run"):
+        command("train", *words.split(), f"hydra.run.dir={folder}")
         return json.loads(Path(folder, "metrics.json").read_text())
 
-    return command
+    return train_in
 
 
 def composed(*overrides):
@@ -54,7 +51,13 @@ def composed(*overrides):
 
 
 @pytest.mark.parametrize(
-    "file", sorted((ROOT / "conf").glob("*/*.yaml")), ids=lambda file: file.stem
+    "file",
+    sorted(
+        set((ROOT / "conf").glob("*/*.yaml"))
+        - set(ROOT.glob("conf/experiment/*"))
+        - set(ROOT.glob("conf/arm/*"))
+    ),
+    ids=lambda file: file.stem,
 )
 def test_every_config_composes(file):
     group, needs = (
@@ -73,7 +76,8 @@ def test_the_command_and_python_have_the_same_defaults():
         "cql": ConservativeQ,
     }.items():
         assert build_learner(composed(f"algo={name}"), "auto") == learner()
-    for task in (Navigation, Epidemic, Linear):
+    assert build_learner(composed("algo=coma_o"), "auto") == Online()
+    for task in (Navigation, Epidemic, Linear, Fleet):
         built = build_simulator(composed(f"env={task.__name__.lower()}")["env"], "cpu")
         assert (built.n_agents, built.horizon) == (task().n_agents, task().horizon)
 
@@ -103,6 +107,8 @@ def test_the_command_and_python_have_the_same_defaults():
         ("env=none data=random", "needs a simulator"),
         ("env=pettingzoo env.factory=zoo:Miners data=expert", "needs a reference controller"),
         ("env=pettingzoo env.factory=zoo:Miners env.kwargs.depth=3", "does not take"),
+        ("env=none algo=iac data=random", "needs a simulator"),
+        ("algo.schedule=flat", "schedule must be one of"),
         ("seed=[", "seed=["),
     ],
 )
@@ -135,7 +141,7 @@ def test_the_default_job_fills_its_folder_and_tensorboard(run, capsys):
 
 
 def test_previews_are_shown_and_never_used(run):
-    words = "env=linear data.episodes=30 algo.effort=0.01 eval.picture=false eval.previews="
+    words = "env=linear data.episodes=30 algo.effort=0.01 eval.estimate=false eval.previews="
     assert run(f"{words}0", "a")["return"] == run(f"{words}3", "b")["return"]
 
 
@@ -147,8 +153,11 @@ def test_the_seed_decides_the_result_and_learners_share_the_log(run):
 
 
 def test_a_finished_run_is_left_alone(run):
-    run(SMALL)
+    with pytest.raises(SystemExit, match="kernel must be"):
+        run(f"{SMALL} kernel=deep")
+    first = run(SMALL)
     before = {file: file.read_bytes() for file in Path("run").rglob("*.*")}
+    assert run(SMALL) == first
     with pytest.raises(SystemExit, match="already holds policy"):
         run(f"{SMALL} seed=1")
     assert {file: file.read_bytes() for file in Path("run").rglob("*.*")} == before
@@ -156,6 +165,7 @@ def test_a_finished_run_is_left_alone(run):
 
 def test_a_users_task_kernel_and_logging_policy(run):
     task = "env=pettingzoo env.factory=zoo:Miners env.kwargs.miners=3 data.episodes=40 algo=paper"
+    task += " eval.estimate=false"
     assert run(f"{task} kernel._target_=zoo.Cauchy eval.episodes=3", "a")["score"] is None
     assert load_policy("a", kernel=Cauchy).n_actions == 3
     assert run(f"{task} data.policy=zoo:always_first eval.episodes=3", "b")["behaviour_return"] == 0
@@ -185,7 +195,8 @@ def test_a_log_without_a_simulator(run):
 
 
 def test_ongoing_returns_are_per_step(run):
-    metrics = run("env=linear data.ongoing=true data.episodes=50 algo.effort=0.01 eval.previews=0")
+    words = "env=linear data.ongoing=true data.episodes=50 algo.effort=0.01"
+    metrics = run(f"{words} eval.previews=0 eval.estimate=false")
     assert 0.1 < metrics["behaviour_return"] < metrics["return"] < 0.25
 
 
@@ -212,13 +223,14 @@ def test_an_installed_wheel_learns_from_mpe2_and_a_fresh_process_plays(tmp_path)
         actions=log.actions,
         rewards=log.rewards,
     )
-    words = "-m env=none data.path=log.npz algo=paper seed=0,1 hydra.sweep.dir=sweep"
+    words = "-m env=none data.path=log.npz algo=paper eval.estimate=false seed=0,1 hydra.sweep.dir=sweep"
     python("site/bin/safari-train", *words.split())
     home, loaded_hydra, played = python(
         "-c",
         "import sys, safari_torch as s; from mpe2 import simple_spread_v4 as m\n"
-        "result = s.evaluate(s.load_policy('sweep/1'), m.parallel_env(), episodes=2)\n"
+        "result = s.evaluate(s.load_policy(sys.argv[1]), m.parallel_env(), 2)\n"
         "print(s.__file__, 'hydra' in sys.modules, result['return'], sep='\\n')",
+        str(next(tmp_path.glob("sweep/*/policy"))),
     ).splitlines()[-3:]
     assert Path(home).is_relative_to(tmp_path)
     assert loaded_hydra == "False"

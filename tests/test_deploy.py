@@ -5,8 +5,6 @@ import csv
 import json
 import re
 import shutil
-import sys
-from importlib import import_module
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -19,19 +17,12 @@ import torch
 from safari_torch import SafariError, load_policy, load_trajectories, recommend
 from safari_torch.deployment.export import INPUTS, export
 
+from commands import command
 from test_policies import fitted
 from toys import seeded, sign_log
 
 FORMULA, MARKUP = "=1+1", "<script>$x^$"
 NAMES = ["data.columns.agent=véhicule (id)", "data.columns.cost=cost [€]"]
-
-
-def command(name, *words):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sys, "argv", [name, *map(str, words)])
-        patch.setattr(sys, "path", list(sys.path))
-        patch.setenv("HYDRA_FULL_ERROR", "0")
-        import_module(f"safari_torch.cli.{name}").main()
 
 
 def table(seed):

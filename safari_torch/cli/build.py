@@ -11,6 +11,8 @@ from torch import Tensor
 
 from safari_torch.baselines.cloning import Cloning
 from safari_torch.baselines.conservative import ConservativeQ
+from safari_torch.baselines.online.learners import METHODS, Online
+from safari_torch.cli.pretrained import trained
 from safari_torch.cli.words import TABLE_KEYS
 from safari_torch.data.labels import Labels
 from safari_torch.data.load import load_trajectories
@@ -20,11 +22,12 @@ from safari_torch.envs.actors import Actor, View, follow
 from safari_torch.errors import SettingError, import_named, require
 from safari_torch.learners.paper import PaperSafari
 from safari_torch.learners.safari import Safari
+from safari_torch.reporting.board import Progress
 from safari_torch.seeding import derive_seed
 from safari_torch.storage import load_policy
 
 Config = dict[str, Any]
-Learner = Safari | PaperSafari | Cloning | ConservativeQ
+Learner = Safari | PaperSafari | Cloning | ConservativeQ | Online
 
 TASKS: dict[str, Any] = {
     "navigation": Navigation,
@@ -51,8 +54,14 @@ def build_simulator(env: Config, device: torch.device) -> Simulator | None:
     return made if isinstance(made, Simulator) else PettingZoo(made, env["horizon"])
 
 
-def build_log(data: Config, simulator: Simulator | None, seed: int) -> Trajectories:
-    episodes = data["episodes"]
+def resized(env: Config, agents: int | None, device: torch.device) -> Simulator | None:
+    """The task with another number of agents, if one is given."""
+    require(agents is None or "n_agents" in env, f"env={env['name']} has no n_agents to change")
+    return build_simulator(env if agents is None else env | {"n_agents": agents}, device)
+
+
+def build_log(config: Config, simulator: Simulator | None) -> Trajectories:
+    data, episodes = config["data"], config["data"]["episodes"]
     if data["name"] == "file":
         options = {key: data[key] for key in TABLE_KEYS}
         log = load_trajectories(data["path"], ongoing=data["ongoing"], **options)
@@ -64,10 +73,28 @@ def build_log(data: Config, simulator: Simulator | None, seed: int) -> Trajector
     if simulator is None:
         raise SettingError(f"data={data['name']} needs a simulator; env=none takes data=file")
     policy = data["name"] if data["policy"] is None else _logging_policy(data["policy"])
-    seed = seed if data["seed"] is None else data["seed"]
+    seed = config["seed"] if data["seed"] is None else data["seed"]
+    if policy == "coma":
+        learner = Online("coma" if data["vote"] else "coma_o", data["rounds"], seed=seed)
+        task = resized(
+            config["env"], data["trained_agents"], getattr(simulator, "device", torch.device("cpu"))
+        )
+        assert task is not None
+        policy = learner.explorer(trained(learner, task, config, Progress(), reuse=True))
     log = simulator.collect(policy, episodes, derive_seed(seed, "log"))
     log.ongoing = data["ongoing"]
-    return log
+    return (
+        log
+        if data["digits"] is None
+        else log.but(observations=_cut(log.observations, data["digits"]))
+    )
+
+
+def _cut(values: Tensor, digits: int) -> Tensor:
+    """Truncated to so many significant figures."""
+    require(digits >= 1, f"data.digits must be at least 1, not {digits}")
+    unit = 10 ** (values.double().abs().clamp_min(1e-30).log10().floor() + 1 - digits)
+    return ((values / unit).trunc() * unit).to(values.dtype)
 
 
 def check_fits(what: str, n_features: int, n_actions: int, simulator: Simulator) -> None:
@@ -93,6 +120,11 @@ def matched(log: Trajectories, simulator: Simulator) -> Trajectories:
 
 def build_learner(config: Config, device: torch.device) -> Learner:
     algo, kernel = config["algo"], config["kernel"]
+    if algo["name"] in METHODS:
+        own = {
+            k: v for k, v in _settings(algo).items() if k not in ("trained_agents", "pretrained")
+        }
+        return Online(algo["name"], **own, seed=config["seed"])
     settings = {**_settings(algo), "seed": config["seed"], "device": device}
     if algo["name"] in KERNEL_LEARNERS:
         settings.update(kernel=_kernel(kernel), lengthscale=kernel["lengthscale"])

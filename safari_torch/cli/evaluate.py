@@ -62,7 +62,8 @@ def _evaluate(arguments: argparse.Namespace, settings: dict[str, Any]) -> dict[s
     elif kind != "file":
         # Another seed than the run's, whose log the policy was fitted on.
         data = {"name": kind, "seed": seed + 1, "ongoing": policy.horizon is None}
-        log = build_log(_checked("data", LoggedConfig, data, settings), simulator, seed)
+        require(kind != "coma", "safari-eval takes data=random, medium, expert or mixed")
+        log = build_log({"data": _checked("data", LoggedConfig, data, settings)}, simulator)
     require(path is not None or not settings, f"there is no key {next(iter(settings), '')}")
     require(bool(log or simulator or stored), "give a log, or a simulator such as env=navigation")
     metrics = {key: stored.get(key) for key in ("behaviour_return", "estimate", "totals")}

@@ -8,85 +8,119 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from safari_torch.cli.build import Config, build_learner, build_log, build_simulator, matched
-from safari_torch.errors import require
+from safari_torch.baselines.online.learners import Online
+from safari_torch.cli.build import (
+    Config,
+    build_learner,
+    build_log,
+    build_simulator,
+    matched,
+    resized,
+)
+from safari_torch.cli.pretrained import trained
+from safari_torch.data.trajectories import Trajectories
+from safari_torch.errors import SettingError, require
 from safari_torch.evaluation.estimate import cross_fit
 from safari_torch.evaluation.simulate import Evaluation, Evaluator
 from safari_torch.files import write_text
+from safari_torch.learners.policy import Policy
 from safari_torch.learners.settings import resolve_device, resolve_horizon
 from safari_torch.reporting.board import Board, progress
 from safari_torch.reporting.comparison import compare
 from safari_torch.reporting.overview import aligned, reading
-from safari_torch.reporting.summary import log_metrics, summary
+from safari_torch.reporting.summary import log_metrics
 from safari_torch.storage import RUN_SUBFOLDER
+from safari_torch.theory.instruments import measure
 
-PREVIEW_AGENTS = 500
-OUTPUTS = (
-    RUN_SUBFOLDER,
-    "metrics.json",
-    "comparison.json",
-    "config.yaml",
-    "policy.gif",
-    "policy.png",
-)
+PREVIEW_AGENTS = 600
 
 
-def run_job(config: Config, folder: Path) -> dict[str, Any]:
-    """Run the job that `config` describes, and return what it writes to `metrics.json`."""
-    _check_free(folder)
-    seed, wanted, device = config["seed"], config["eval"], resolve_device(config["device"])
-    require(wanted["previews"] >= 0, f"eval.previews must be 0 or more, not {wanted['previews']}")
-    learner, simulator = build_learner(config, device), build_simulator(config["env"], device)
-    require(simulator is not None or not wanted["curve"], "eval.curve needs a simulator")
-    if simulator is not None:
-        simulator.track = progress
-    log = build_log(config["data"], simulator, seed)
-    print(aligned(reading(log)), flush=True)
-    horizon = resolve_horizon(log, learner.horizon)
-    require(
-        all(1 <= count <= len(log) for count in wanted["curve"]),
-        f"eval.curve takes episode counts from 1 to {len(log)}, not {wanted['curve']}",
-    )
-    evaluator = previewer = None
-    if simulator is not None:
-        log = matched(log, simulator)
-        simulator = simulator.cut_to(horizon)
-        evaluator = Evaluator(simulator, wanted["episodes"], seed)
-        few = max(2, PREVIEW_AGENTS // log.n_agents)
-        previewer = Evaluator(simulator, min(few, wanted["episodes"]), seed)
-    write_text(folder / "config.yaml", OmegaConf.to_yaml(config))
+class Job:
+    """Checks the config and gets the log, before anything is written."""
 
-    with Board(folder, previewer, wanted["previews"]) as board:
-        began = time.perf_counter()
-        policy = learner.fit(log, board)
-        fit_seconds = time.perf_counter() - began - board.preview_seconds
-        policy.save(folder / RUN_SUBFOLDER)
-        found = cross_fit(learner, log, policy, board) if wanted["estimate"] else None
-        result = Evaluation(*[None] * len(fields(Evaluation)))  # type: ignore[arg-type]
-        if evaluator is not None:
-            for count in board.track(sorted(set(wanted["curve"]) - {len(log)}), "learning curve"):
-                board.evaluation(evaluator(learner.fit(log[:count])).metrics(), count)
-            result = evaluator(policy)
-        metrics = {
-            "fit_seconds": fit_seconds,
-            **log_metrics(log, horizon, found),
-            **result.metrics(),
-            "chosen": board.chosen,
-        }
-        write_text(folder / "comparison.json", json.dumps(compare(policy, log)))
-        write_text(folder / "metrics.json", json.dumps(metrics, indent=2) + "\n")
-        board.finish(config, metrics, len(log))
-        if wanted["picture"]:
-            board.picture(policy, simulator, log, seed)
-    print(summary(metrics, ("run folder", str(folder))))
-    return metrics
-
-
-def _check_free(folder: Path) -> None:
-    # A config beside TensorBoard events is ours, from a run that stopped before its policy.
-    ours = {"config.yaml"} if any(folder.glob("events.out.tfevents.*")) else set()
-    for name in OUTPUTS:
+    def __init__(self, config: Config) -> None:
+        self.config, self.seed, self.wanted = config, config["seed"], config["eval"]
+        wanted, self.device = self.wanted, resolve_device(config["device"])
         require(
-            name in ours or not (folder / name).exists(),
-            f"{folder} already holds {name}; choose another hydra.run.dir",
+            wanted["previews"] >= 0, f"eval.previews must be 0 or more, not {wanted['previews']}"
         )
+        self.learner = build_learner(config, self.device)
+        self.simulator = build_simulator(config["env"], self.device)
+        require(self.simulator is not None or not wanted["curve"], "eval.curve needs a simulator")
+        self.log: Trajectories | None = None
+        if isinstance(self.learner, Online):
+            require(not wanted["curve"], "eval.curve needs a log, and an online learner has none")
+        else:
+            self._get_log(self.learner.horizon)
+        self.evaluator = self.previewer = None
+        if self.simulator is not None:
+            agents = self.log.n_agents if self.log else config["env"].get("n_agents", 1)
+            few = min(max(2, PREVIEW_AGENTS // agents), wanted["episodes"])
+            self.evaluator, self.previewer = (
+                Evaluator(self.simulator, count, self.seed, wanted["vote"])
+                for count in (wanted["episodes"], few)
+            )
+
+    def run(self, folder: Path) -> dict[str, Any]:
+        """Fill `folder`, and return what goes into `metrics.json`, which is written last."""
+        log, wanted = self.log, self.wanted
+        write_text(folder / "config.yaml", OmegaConf.to_yaml(self.config))
+        with Board(folder, self.previewer, wanted["previews"]) as board:
+            began = time.perf_counter()
+            policy = self._fit(board)
+            fit_seconds = time.perf_counter() - began - board.preview_seconds
+            policy.save(folder / RUN_SUBFOLDER, overwrite=True)
+            metrics: dict[str, Any] = {
+                "fit_seconds": fit_seconds,
+                "behaviour_return": None,
+                "estimate": None,
+            }
+            metrics |= self._evaluate(policy, board) | {
+                "chosen": board.chosen,
+                "curve": board.curve,
+            }
+            if log is not None:
+                found = cross_fit(self.learner, log, policy, board) if wanted["estimate"] else None
+                metrics |= log_metrics(log, policy.horizon, found)
+                if wanted["theory"]:
+                    metrics["theory"] = measure(policy, log, self.simulator, self.seed)
+                write_text(folder / "comparison.json", json.dumps(compare(policy, log)))
+            board.finish(self.config, metrics, len(log or ()))
+            if wanted["picture"]:
+                board.picture(policy, self.simulator, log, self.seed)
+        write_text(folder / "metrics.json", json.dumps(metrics, indent=2) + "\n")
+        return metrics
+
+    def _get_log(self, horizon: int | None) -> None:
+        if self.simulator is not None:
+            self.simulator.track = progress
+        log, curve = build_log(self.config, self.simulator), self.wanted["curve"]
+        print(aligned(reading(log)), flush=True)
+        horizon = resolve_horizon(log, horizon)
+        require(
+            all(1 <= count <= len(log) for count in curve),
+            f"eval.curve takes episode counts from 1 to {len(log)}, not {curve}",
+        )
+        if self.simulator is not None:
+            log, self.simulator = matched(log, self.simulator), self.simulator.cut_to(horizon)
+        self.log = log
+
+    def _fit(self, board: Board) -> Policy:
+        if not isinstance(self.learner, Online):
+            assert self.log is not None
+            return self.learner.fit(self.log, board)
+        algo = self.config["algo"]
+        task = resized(self.config["env"], algo["trained_agents"], self.device)
+        if task is None:
+            raise SettingError(f"algo={algo['name']} learns by playing, so it needs a simulator")
+        return trained(self.learner, task, self.config, board, algo["pretrained"])
+
+    def _evaluate(self, policy: Policy, board: Board) -> dict[str, Any]:
+        if self.evaluator is None:
+            return Evaluation(*[None] * len(fields(Evaluation))).metrics()  # type: ignore[arg-type]
+        counts = sorted(set(self.wanted["curve"]) - {len(self.log or ())})
+        for count in board.track(counts, "learning curve"):
+            assert self.log is not None and not isinstance(self.learner, Online)  # noqa: PT018
+            board.evaluation(self.evaluator(self.learner.fit(self.log[:count])).metrics(), count)
+        yardsticks = self.evaluator.yardsticks(per_step=policy.horizon is None)
+        return self.evaluator(policy).metrics() | {"yardsticks": yardsticks}

@@ -1,16 +1,15 @@
-"""`safari-report`: a run as one HTML page."""
+"""`safari-report`: a run or a sweep as one HTML page."""
 
 import argparse
 from pathlib import Path
 
 from safari_torch.cli import words
-from safari_torch.errors import require
 
 
 @words.command
 def main() -> None:
-    parser = argparse.ArgumentParser("safari-report", description="Write a run's report.")
-    parser.add_argument("folder", type=Path, help="a run folder")
+    parser = argparse.ArgumentParser("safari-report", description="Report on a run or a sweep.")
+    parser.add_argument("folder", type=Path, help="a run or a sweep")
     parser.add_argument(
         "--out", type=Path, metavar="PAGE.html", help="by default FOLDER/report.html"
     )
@@ -24,8 +23,11 @@ def main() -> None:
 
     from safari_torch.cli.runs import read_json
     from safari_torch.reporting.pages import write_run_page
+    from safari_torch.reporting.sweep_report import write_sweep_report
 
     metrics, comparison = (read_json(folder, name) for name in ("metrics.json", "comparison.json"))
-    require(bool(metrics and comparison), f"{folder} holds no finished run of safari-train")
-    write_run_page(metrics, comparison, folder.resolve().name, page)
+    if metrics and comparison:
+        write_run_page(metrics, comparison, folder.resolve().name, page)
+    else:
+        print(write_sweep_report(folder, page))
     print(f"wrote {page}")

@@ -1,11 +1,13 @@
 """The types and defaults of every config key. It imports no torch, so errors come quickly."""
 
+import random
 from dataclasses import dataclass, field
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING, OmegaConf
 
+from safari_torch.cli.identity import identity
 from safari_torch.data.table.options import TableOptions
 
 
@@ -64,6 +66,15 @@ class LoggedConfig:
     seed: int | None = None
     policy: str | None = None
     ongoing: bool = False
+    digits: int | None = None
+
+
+@dataclass
+class ComaLogConfig(LoggedConfig):
+    name: str = "coma"
+    vote: bool = True
+    rounds: int = 160
+    trained_agents: int | None = None
 
 
 @dataclass
@@ -104,6 +115,23 @@ class PaperConfig:
     horizon: int | None = None
     standardize: bool = True
     reward_range: list[float] | None = None
+    schedule: str | None = None
+    decay: float | None = None
+    delta: float = 0.05
+
+
+@dataclass
+class OnlineConfig:
+    name: str = MISSING
+    rounds: int = 160
+    discount: float = 0.95
+    exploration: float = 0.2
+    anneal: float = 0.998
+    policy_rate: float = 0.01
+    critic_rate: float = 0.01
+    entropy: float = 0.1
+    trained_agents: int | None = None
+    pretrained: bool = False
 
 
 @dataclass
@@ -130,6 +158,8 @@ class EvalConfig:
     previews: int = 3
     picture: bool = True
     estimate: bool = True
+    theory: bool = False
+    vote: bool = False
 
 
 @dataclass
@@ -141,6 +171,12 @@ class JobConfig:
     eval: EvalConfig = field(default_factory=EvalConfig)
     seed: int = 0
     device: str = "auto"
+    cache: str = "runs/cache"
+    # For experiments: the small preset, a random search's trial, and how to draw the sweep.
+    small: bool = False
+    trial: int = 0
+    label: str | None = None
+    figure: Any = None
 
 
 ENVS: dict[str, Any] = {
@@ -154,6 +190,8 @@ ENVS: dict[str, Any] = {
 SCHEMAS = {
     **ENVS,
     "logged": LoggedConfig,
+    "coma_log": ComaLogConfig,
+    "online": OnlineConfig,
     "file": FileConfig,
     "kernel": KernelConfig,
     "safari": SafariConfig,
@@ -171,9 +209,24 @@ def register() -> None:
         # Under hydra/, so that --help does not offer them as choices.
         store.store(name, schema, group="hydra/schema")
     logs = {"pettingzoo": "random", "none": "file"}
-    OmegaConf.register_new_resolver(
-        "default_data", lambda env: logs.get(env, "medium"), replace=True
-    )
-    OmegaConf.register_new_resolver(
-        "default_kernel", lambda algo: "rbf" if algo == "paper" else "deep", replace=True
-    )
+    resolvers: dict[str, Any] = {
+        "default_data": lambda env: logs.get(env, "medium"),
+        "default_kernel": lambda algo: "rbf" if algo == "paper" else "deep",
+        "sized": lambda full, small, _root_: small if _root_.small else full,
+        # The paper plays 100 agents with the policies that it trained on 15.
+        "trained_with": lambda agents: 15 if agents > 30 else agents,
+        "log_uniform": _log_uniform,
+        "identity": _identity,
+    }
+    for name, resolver in resolvers.items():
+        OmegaConf.register_new_resolver(name, resolver, replace=True)
+
+
+def _log_uniform(low: float, high: float, name: str, trial: int) -> float:
+    return round(low * (high / low) ** random.Random(f"{name} {trial}").random(), 3)
+
+
+def _identity(_root_: Any) -> str:
+    job = OmegaConf.masked_copy(_root_, [key for key in _root_ if key != "hydra"])
+    plain: Any = OmegaConf.to_container(job, resolve=True)
+    return identity(plain)

@@ -17,9 +17,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from safari_torch.cli.folder import FAILURE, claimed, finished
+from safari_torch.cli.identity import identity
 from safari_torch.cli.schema import register
 from safari_torch.cli.words import read_value
 from safari_torch.errors import LogError, SafariError, require
+from safari_torch.files import write_text
 
 # Keys that take any name below them, which Hydra would otherwise want a plus sign for.
 OPEN_KEYS = ("env.kwargs.",)
@@ -101,7 +104,7 @@ def checked(config: DictConfig) -> dict[str, Any]:
     missing = sorted(OmegaConf.missing_keys(config))
     require(not missing, f"{' and '.join(missing)} must be given")
     for prefix, node in (("", config), *((f"{key!s}.", config[key]) for key in config)):
-        if isinstance(node, DictConfig):
+        if isinstance(node, DictConfig) and prefix != "figure.":
             schema: Any = OmegaConf.get_type(node)
             require(schema is not dict, f"{prefix[:-1]} is not a config group")
             unknown = sorted(set(map(str, node)) - {field.name for field in fields(schema)})
@@ -118,12 +121,28 @@ def checked(config: DictConfig) -> dict[str, Any]:
 def _run(config: DictConfig) -> None:
     folder = Path(HydraConfig.get().runtime.output_dir)
     try:
-        plain = checked(config)
-        from safari_torch.cli.job import run_job  # Loads torch, which takes seconds.
-
-        run_job(plain, folder)
-    except MISTAKES as error:
+        _run_once(checked(config), folder)
+    except Exception as error:
         # In a sweep, Hydra runs the other jobs and then names the one that failed.
         if HydraConfig.get().mode == RunMode.MULTIRUN:
-            raise
-        sys.exit(f"error: {one_line(error)}")
+            overrides = " ".join(HydraConfig.get().overrides.task)
+            write_text(folder / FAILURE, f"{overrides}: {one_line(error)}\n")
+        elif isinstance(error, MISTAKES):
+            sys.exit(f"error: {one_line(error)}")
+        raise
+
+
+def _run_once(config: dict[str, Any], folder: Path) -> dict[str, Any]:
+    name = identity(config)
+    if metrics := finished(folder, name):
+        print(f"{folder} is finished already")
+        return metrics
+    from safari_torch.cli.job import Job  # Loads torch, which takes seconds.
+    from safari_torch.reporting.summary import summary
+
+    job = Job(config)
+    with claimed(folder, name):
+        metrics = job.run(folder)
+    (folder / FAILURE).unlink(missing_ok=True)
+    print(summary(metrics, ("run folder", str(folder))))
+    return metrics

@@ -23,7 +23,8 @@ FARTHEST_IN_SINGLE = 1e3
 
 def input_dtype(policy: Any) -> torch.dtype:
     """Float32, unless a column of the log needs more digits."""
-    distances = (policy.scaling.centre / policy.scaling.spread).abs()[policy.encoder.varies]
+    # A constant column has the spread 1, and its digits do not matter.
+    distances = (policy.scaling.centre / policy.scaling.spread).abs()[policy.scaling.spread != 1]
     return torch.float64 if (distances > FARTHEST_IN_SINGLE).any() else torch.float32
 
 
@@ -51,7 +52,12 @@ def export(policy: Policy, onnx: str | os.PathLike[str], program: str | os.PathL
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         try:
-            traced = torch.export.export(_Exported(policy).eval(), example, dynamic_shapes=shapes)
+            traced = torch.export.export(
+                _Exported(policy).eval(),
+                example,
+                dynamic_shapes=shapes,
+                prefer_deferred_runtime_asserts_over_guards=True,
+            )
             model = torch.onnx.export(
                 traced,
                 input_names=INPUTS,

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from safari_torch.seeding import draw
 
@@ -43,6 +44,26 @@ def follow(policy: Playable) -> Actor:
             view.observations, step=view.step, present=view.present, legal=view.legal
         )
         return draw(torch.as_tensor(chances, device=view.legal.device), generator)
+
+    return act
+
+
+def stand_still(view: View, generator: torch.Generator) -> Tensor:
+    """Always pick the first legal action."""
+    return view.legal.byte().argmax(-1)
+
+
+def plurality(votes: Tensor, legal: Tensor) -> Tensor:
+    """Give each agent its legal action with most `votes`: `[..., agents, actions]`, one-hot."""
+    return votes.sum(-2, keepdim=True).where(legal, -1).argmax(-1)
+
+
+def voting(actor: Actor) -> Actor:
+    """The paper's protocol: all agents take the action that most of them chose."""
+
+    def act(view: View, generator: torch.Generator) -> Tensor:
+        votes = one_hot(actor(view, generator).clamp_min(0), view.legal.shape[-1])
+        return plurality(votes * view.present[..., None], view.legal)
 
     return act
 

@@ -64,7 +64,7 @@ class Linear(Task[Tensor]):
     def step(
         self, state: Tensor, actions: Tensor, step: int, generator: torch.Generator
     ) -> tuple[Tensor, Tensor]:
-        sites, crowd = state // MOODS, self._crowd(state)
+        sites, crowd = state // MOODS, self.crowd(state)
         rewards = (self.pay[sites, actions] * crowd).sum(-1)
         chances = (self.moves[sites, actions] * crowd[..., None]).sum(-2)
         return self._with_moods(draw(chances, generator), generator), rewards
@@ -72,7 +72,7 @@ class Linear(Task[Tensor]):
     def optimal_q(self, state: Tensor, step: int) -> Tensor:
         """Q* of every agent: `[..., agents] -> [..., agents, actions]`."""
         table = self._optimum[0][step]
-        return (table[state // MOODS] * self._crowd(state)[..., None, :]).sum(-1)
+        return (table[state // MOODS] * self.crowd(state)[..., None, :]).sum(-1)
 
     def optimal_return(self) -> float:
         return self._optimum[1]
@@ -105,7 +105,8 @@ class Linear(Task[Tensor]):
             values = (tables[-1] @ crowds).amax(1) @ chances
         return torch.stack(tables[::-1]), float(values.mean())
 
-    def _crowd(self, state: Tensor) -> Tensor:
+    def crowd(self, state: Tensor) -> Tensor:
+        """The others' shares of each mood: `[..., agents] -> [..., agents, moods]`."""
         moods = one_hot(state % MOODS, MOODS).double()
         return (moods.sum(-2, keepdim=True) - moods) / (self.n_agents - 1)
 

@@ -7,12 +7,12 @@ from typing import Any
 
 from torch import Tensor
 
-from safari_torch.envs.actors import Actor, Playable, act_randomly, follow
+from safari_torch.envs.actors import Actor, Playable, act_randomly, follow, stand_still, voting
 from safari_torch.envs.task import Simulator
 from safari_torch.errors import require
 from safari_torch.seeding import derive_seed
 
-EPISODES = 100
+EPISODES, BOUND_EPISODES = 100, 20
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Evaluation:
     reference: str | None
     score: float | None
     upper_bound: float | None = None
+    bound: float | None = None  # Theorem 1's `2·Σ_h E_π*[Γ_h]`, where π* is known
 
     def metrics(self) -> dict[str, Any]:
         """The figures under the keys of `metrics.json`."""
@@ -42,10 +43,13 @@ class Evaluation:
 class Evaluator:
     """Judges any number of policies on the same episodes, and plays the yardsticks once."""
 
-    def __init__(self, env: Any, episodes: int = EPISODES, seed: int = 0) -> None:
+    def __init__(
+        self, env: Any, episodes: int = EPISODES, seed: int = 0, vote: bool = False
+    ) -> None:
         require(episodes >= 1, f"evaluation needs at least 1 episode, not {episodes}")
         self.simulator = as_simulator(env)
         self.episodes, self.seed = episodes, derive_seed(seed, "evaluation")
+        self.vote = vote
         self._steps = float(self.simulator.horizon or 1)
 
     def __call__(self, policy: Playable) -> Evaluation:
@@ -56,9 +60,27 @@ class Evaluator:
         kind, best = self._reference
         if best is None:
             return Evaluation(per * mean, stderr, None, None, None)
-        bound = self.simulator.upper_bound()
-        bound = None if bound is None else per * bound
-        return Evaluation(per * mean, stderr, per * (best - mean), kind, self.score(mean), bound)
+        most = self.simulator.upper_bound()
+        bounds = (
+            most and per * most,
+            self._bound(policy) if kind == "optimal" and not ongoing else None,
+        )
+        return Evaluation(per * mean, stderr, per * (best - mean), kind, self.score(mean), *bounds)
+
+    def yardsticks(self, per_step: bool = False) -> dict[str, dict[str, float | None]]:
+        """The figures of random actions and of always taking the first, if there is a reference."""
+        best, per = self._reference[1], 1 / self._steps if per_step else 1.0
+        if best is None:
+            return {}
+        returns = {"random": self._random_return, "still": float(self._play(stand_still).mean())}
+        return {
+            name: {
+                "return": per * value,
+                "suboptimality": per * (best - value),
+                "score": self.score(value),
+            }
+            for name, value in returns.items()
+        }
 
     def score(self, episode_return: float) -> float | None:
         """0 for uniformly random actions and 100 for the reference, if it beats them."""
@@ -68,12 +90,26 @@ class Evaluator:
         return 100 * (episode_return - self._random_return) / (best - self._random_return)
 
     def _return_of(self, policy: Playable) -> tuple[float, float | None]:
-        exact = self.simulator.exact_return(policy)
+        exact = None if self.vote else self.simulator.exact_return(policy)
         if exact is not None:
             return exact, 0.0
-        returns = self._play(follow(policy), getattr(policy, "occupancy", 1.0))
+        actor = voting(follow(policy)) if self.vote else follow(policy)
+        returns = self._play(actor, getattr(policy, "occupancy", 1.0))
         stderr = float(returns.std()) / math.sqrt(len(returns)) if len(returns) > 1 else None
         return float(returns.mean()), stderr
+
+    def _bound(self, policy: Any) -> float | None:
+        reference = self.simulator.reference()
+        if reference is None or not hasattr(policy, "head"):
+            return None
+        path = self.simulator.rollout(reference, min(BOUND_EPISODES, self.episodes), self.seed)
+        doubts = (
+            policy.uncertainty(path.observations[:, step], step).gather(
+                -1, path.actions[:, step, :, None]
+            )
+            for step in range(path.n_steps)
+        )
+        return 2 * sum(float(doubt.mean()) for doubt in doubts)
 
     def _play(self, actor: Actor, occupancy: float = 1.0) -> Tensor:
         played = self.simulator.rollout(actor, self.episodes, self.seed)

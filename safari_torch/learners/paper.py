@@ -20,6 +20,7 @@ from safari_torch.learners.policy import log_fields
 from safari_torch.learners.settings import check_pessimism, resolve_device, resolve_horizon
 from safari_torch.posteriors.gram import GramPosterior
 from safari_torch.seeding import stream
+from safari_torch.theory.schedules import theorem_beta
 
 LENGTHSCALE_SAMPLE = 1024
 # Rounding in single kernel values averages out over two crowds, and the ridge damps the rest.
@@ -40,7 +41,10 @@ class PaperSafari:
     Args:
         kernel: A name that `make_kernel` knows, or any GPyTorch kernel, which is copied.
         lengthscale: For a named kernel, by default the median distance between states.
-        beta: The weight of Γ.
+        beta: The weight of Γ, or with a `schedule` the theorem's constant c.
+        schedule: Take β from Theorem 1, for a `finite`, `exponential` or `polynomial` spectrum.
+        decay: The schedule's γ.
+        delta: The schedule's δ.
         ridge: The paper's λ.
         horizon: H, by default the longest episode.
         standardize: Scale each state column to variance 1, and centre each step's targets.
@@ -54,6 +58,9 @@ class PaperSafari:
     horizon: int | None = None
     standardize: bool = True
     reward_range: Sequence[float] | None = None
+    schedule: str | None = None
+    decay: float | None = None
+    delta: float = 0.05
     seed: int = 0
     device: str | torch.device = "auto"
 
@@ -74,7 +81,12 @@ class PaperSafari:
         kernel = resolve_kernel(self.kernel, self.lengthscale, scaling(sample))
         low, high = self.reward_range or _logged_range(log, horizon)
         regression = _StepRegression(self, log, horizon, scaling, kernel, low, high - low)
-        head = PessimisticHead(beta=self.beta, prior_weight=0.0)
+        beta = self.beta
+        if self.schedule is not None:
+            sizes = len(log), horizon, log.n_features, log.n_actions
+            beta = theorem_beta(self.schedule, beta, *sizes, self.decay, self.delta)
+            monitor.chose({"beta": beta})
+        head = PessimisticHead(beta=beta, prior_weight=0.0)
         steps = monitor.track(range(horizon)[::-1], "value iteration")
         backward_induction(regression, head, steps, monitor)
         if kernel.has_lengthscale:

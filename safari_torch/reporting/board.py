@@ -19,6 +19,7 @@ from safari_torch.files import atomic
 from safari_torch.learners.monitor import Item, Monitor
 from safari_torch.learners.policy import Policy
 from safari_torch.reporting.pictures import draw_policy
+from safari_torch.reporting.sweep import flatten
 
 FILM_MILLISECONDS = 5000
 
@@ -30,7 +31,12 @@ def progress(items: Sequence[Item], description: str) -> Iterable[Item]:
     return tqdm(items, description, leave=False, delay=1, mininterval=interval)
 
 
-class Board(Monitor):
+class Progress(Monitor):
+    def track(self, items: Sequence[Item], description: str) -> Iterable[Item]:
+        return progress(items, description)
+
+
+class Board(Progress):
     """Writes what a learner reports, and plays `previews` of its policies while it trains."""
 
     def __init__(self, folder: Path, previewer: Evaluator | None, previews: int) -> None:
@@ -38,6 +44,7 @@ class Board(Monitor):
         self.previewer, self.previews, self.previewed = previewer, previews, 0
         self.preview_seconds = 0.0
         self.chosen: dict[str, float] = {}
+        self.curve: list[dict[str, Any]] = []
         self.points: dict[str, dict[int, float]] = {}
 
     def __enter__(self) -> Self:
@@ -45,9 +52,6 @@ class Board(Monitor):
 
     def __exit__(self, *error: object) -> None:
         self.writer.close()
-
-    def track(self, items: Sequence[Item], description: str) -> Iterable[Item]:
-        return progress(items, description)
 
     def record(self, figures: dict[str, float], step: int) -> None:
         for tag, value in figures.items():
@@ -61,7 +65,11 @@ class Board(Monitor):
         if self.previewer is None or int(done * self.previews) <= self.previewed:
             return
         began, self.previewed = time.perf_counter(), int(done * self.previews)
-        self._scalars("training", self.previewer(build()).metrics(), updates)
+        metrics = self.previewer(build()).metrics()
+        self._scalars("training", metrics, updates)
+        self.curve.append(
+            {"updates": updates, "return": metrics["return"], "score": metrics["score"]}
+        )
         self.preview_seconds += time.perf_counter() - began
 
     def chose(self, settings: dict[str, float]) -> None:
@@ -78,13 +86,16 @@ class Board(Monitor):
                 self.writer.add_scalar(tag, value, step)
         found = {f"estimate/{key}": value for key, value in (metrics["estimate"] or {}).items()}
         found["estimate"] = found.pop("estimate/value", None)
+        self._scalars("theory", metrics.get("theory", {}), episodes)
         figures = self._scalars("eval", metrics | found, episodes)
+        settings = flatten(config | {"chosen": self.chosen, "figure": {}}).items()
+        shown = {key: v if isinstance(v, int | float) else str(v) for key, v in settings}
         # Not `add_hparams`, which would write each figure a second time.
-        for summary in hparams(_flatten({**config, "chosen": self.chosen}), figures):
+        for summary in hparams(shown, figures):
             self._add(summary)
 
     def picture(
-        self, policy: Policy, simulator: Simulator | None, log: Trajectories, seed: int
+        self, policy: Policy, simulator: Simulator | None, log: Trajectories | None, seed: int
     ) -> None:
         """Show the policy at work, in TensorBoard and as `policy.gif` or `policy.png`."""
         first, *rest = draw_policy(policy, simulator, log, seed)
@@ -107,13 +118,3 @@ class Board(Monitor):
         figures = {f"{group}/{key}": v for key, v in metrics.items() if isinstance(v, float)}
         self.record(figures, step)
         return figures
-
-
-def _flatten(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
-    for key, value in config.items():
-        if isinstance(value, dict):
-            flat.update(_flatten(value, f"{prefix}{key}."))
-        else:
-            flat[f"{prefix}{key}"] = value if isinstance(value, int | float) else str(value)
-    return flat

@@ -20,13 +20,14 @@ EPISODES, MOST_STEPS = 5, 200
 
 
 def draw_policy(
-    policy: Policy, simulator: Simulator | None, log: Trajectories, seed: int
+    policy: Policy, simulator: Simulator | None, log: Trajectories | None, seed: int
 ) -> list[Image.Image]:
     """A film of one episode on a map; for other tasks, one chart of the actions by step."""
     seed = derive_seed(seed, "picture")
     if isinstance(simulator, Navigation | Fleet):
         return _film(policy, simulator, seed)
     if simulator is None:
+        assert log is not None
         log = log[:EPISODES]
         return [_chart(policy, log, "on the logged states")]
     return [_chart(policy, simulator.rollout(follow(policy), EPISODES, seed), "when played")]

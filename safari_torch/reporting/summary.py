@@ -55,6 +55,8 @@ def figures(metrics: dict[str, Any]) -> list[tuple[str, str]]:
         lines.append((unit, f"{sign * metrics['return']:.4g}{error}{per} on the simulator"))
     if metrics.get("reference") is not None:
         lines.append(("sub-optimality", f"{metrics['suboptimality']:.4g} ({metrics['reference']})"))
+    if metrics.get("bound") is not None:
+        lines.append(("its bound", f"{metrics['bound']:.4g} (2·Σ Γ along the optimal policy)"))
     if metrics.get("score") is not None:
         lines.append(("score", f"{metrics['score']:.1f} (0 is random, 100 the reference)"))
     if metrics.get("upper_bound") is not None:

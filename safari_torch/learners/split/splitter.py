@@ -53,7 +53,7 @@ class Splitter(Part):
             1
         ) / heads
         logits = self.logits(torch.cat([means, (heads / self.head_count).log()], 1), steps)
-        logits = logits.gather(1, cells[..., None].expand(legal.shape))
+        logits = members.float() @ logits
         return logits.where(legal, -1e4).double().softmax(-1)
 
     def logits(self, state: Tensor, steps: Tensor) -> Tensor:

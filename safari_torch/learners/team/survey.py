@@ -32,7 +32,7 @@ SMALLEST_CARRY_OVER, SMALLEST_UNEXPLAINED = 0.3, 0.3
 UNDERSTOOD, NARROW = 0.85, 0.75
 # Decisions follow the crowd if seeing it leaves a clone this share of its surprise.
 FOLLOWS_CROWD = 0.93
-BEYOND_A_CLOCK = 0.4  # The share of the crowd's variance that the step leaves
+FEWEST_SWAPS = 400
 # A step stands out if its error is this many times the mean.
 ODD_STEP = 3.0
 LARGEST_PERSISTENCE, FEWEST_PAIRS = 0.985, 40
@@ -168,16 +168,16 @@ class _Survey:
             evidence["crowd"] = WEAK
 
         # One part at a time, so that of two which tell the same, one stays.
-        shown, kept, rises, matters = _Shown(), self._losses(_Shown()), {}, {}
+        shown, kept, rises, matters = _Shown(), self._losses(_Shown(), self.checked), {}, {}
         for part, needed in evidence.items():
             fewer = shown._replace(**{part: False})
-            hidden = self._losses(fewer)
+            hidden = self._losses(fewer, self.checked)
             rises[part] = hidden - kept
             matters[part] = _is_clear(rises[part], *needed)
             if part == "neighbours":
                 matters[part] &= self.surroundings.encoder.neighbourhood is not None
-            if part == "crowd" and not self._varies_between_teams():
-                matters[part] &= self._is_more_than_a_clock(shown, kept, rises[part])
+            if part == "crowd":
+                matters[part] &= self._is_more_than_a_clock(shown, rises[part])
             if not matters[part].any():
                 shown, kept = fewer, hidden
 
@@ -198,33 +198,29 @@ class _Survey:
         )
         return float(rises["neighbours"].mean(0).sum()), findings
 
-    def _losses(self, shown: _Shown, crowds_of: Tensor | None = None) -> Tensor:
-        """For each held-out team, its agents' errors and last the error in its reward."""
-        errors = self._errors(self.network, self.checked, shown, crowds_of)
+    def _losses(self, shown: _Shown, batch: TeamBatch, crowds_of: Tensor | None = None) -> Tensor:
+        """For each team, its agents' errors and last the error in its reward."""
+        errors = self._errors(self.network, batch, shown, crowds_of)
         mix = self.spreads * self.spreads.new_tensor([1 - self.persistence, self.persistence])
         innovation = errors.team[:, :2] @ mix / mix.norm()
         if self.use_own_rewards:
             innovation = errors.team[:, 2]
         elif self.persistence:
-            innovation = innovation * self.batches.follows[self.checked.teams]
+            innovation = innovation * self.batches.follows[batch.teams]
         return torch.cat([errors.agents, innovation.square()[:, None]], 1)
 
-    def _varies_between_teams(self) -> bool:
-        """Whether the crowd of a log with few states is plainly more than a clock."""
-        crowds, steps = self.surroundings.crowds[:, :1], self.experience.teams.step
-        if not self.experience.merged or not crowds.numel():
-            return False
-        means = steps.bincount(crowds[:, 0]) / steps.bincount().clamp_min(1)
-        return bool((crowds[:, 0] - means[steps]).var() > BEYOND_A_CLOCK * crowds.var())
-
-    def _is_more_than_a_clock(self, shown: _Shown, kept: Tensor, otherwise: Tensor) -> Tensor:
+    def _is_more_than_a_clock(self, shown: _Shown, otherwise: Tensor) -> Tensor:
         """Whether errors rise when teams get the crowd of another team at the same step."""
-        places = torch.arange(len(self.steps), device=self.steps.device)
-        first, last = (
-            torch.searchsorted(self.steps, self.steps, right=end) for end in (False, True)
-        )
+        batch, teams = self.checked, self.experience.teams
+        if self.experience.merged and len(batch.teams) < FEWEST_SWAPS:
+            # A few held-out episodes have much the same crowds, and this summary cannot overfit.
+            batch = self.batches.of(teams.active.nonzero()[:, 0])
+            otherwise = otherwise.mean(0)
+        steps = teams.step[batch.teams]
+        places = torch.arange(len(steps), device=steps.device)
+        first, last = (torch.searchsorted(steps, steps, right=end) for end in (False, True))
         partners = first + last - 1 - places
-        rise = self._losses(shown, self.checked.teams[partners]) - kept
+        rise = self._losses(shown, batch, batch.teams[partners]) - self._losses(shown, batch)
         return _is_clear(rise.where((partners != places)[:, None], otherwise), *WEAK)
 
     def _habits(self) -> tuple[bool, bool]:

@@ -1,0 +1,6 @@
+# Independent actor-critic. It learns online.
+defaults:
+  - /hydra/schema/online@_here_
+  - _self_
+
+name: iac

@@ -1,0 +1,18 @@
+# @package _global_
+# A bar of Figure 2: the paper's protocol.
+defaults:
+  - override /algo: paper
+  - override /data: coma
+
+label: "vote: Algorithm 1"
+data:
+  vote: true
+  rounds: ${sized:160,2}
+  episodes: ${sized:500,10}
+  trained_agents: ${trained_with:${env.n_agents}}
+  digits: 3
+algo:
+  beta: ${log_uniform:0.1,1,beta,${trial}}
+  ridge: ${log_uniform:0.1,0.99,ridge,${trial}}
+eval:
+  vote: true

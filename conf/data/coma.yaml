@@ -1,0 +1,3 @@
+# Episodes from a trained COMA policy, which is cached.
+defaults:
+  - /hydra/schema/coma_log@_here_

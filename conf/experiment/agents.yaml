@@ -1,0 +1,22 @@
+# @package _global_
+# No curse of many agents.
+defaults:
+  - /hydra/shared/theory_task
+  - override /kernel: rbf
+  - _self_
+
+data:
+  episodes: ${sized:60,10}
+eval:
+  episodes: ${sized:4,2}
+figure:
+  title: Sub-optimality and its bound, by agents
+  x: env.n_agents
+  y: [suboptimality, bound]
+  log: true
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      env.n_agents: ${sized:'10,30,100,300,1000','3,6'}
+      seed: ${sized:'1,2,3','1'}

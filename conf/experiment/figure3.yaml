@@ -1,0 +1,26 @@
+# @package _global_
+# The paper's Figure 3: the online learners' training curves with 30 agents.
+defaults:
+  - override /algo: coma
+
+env:
+  n_agents: ${sized:30,3}
+  horizon: ${sized:50,4}
+algo:
+  rounds: ${sized:160,2}
+eval:
+  episodes: ${sized:20,2}
+  picture: false
+  estimate: false
+  previews: 16
+figure:
+  title: Navigation with 30 agents
+  x: curve
+  series: algo.name
+  y: [score]
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      algo: coma,coma_o,iac
+      seed: ${sized:'1,2,3','1'}

@@ -1,0 +1,1 @@
+"""The paper's online baselines, which learn by playing a simulator."""

@@ -1,0 +1,53 @@
+"""Who may write into a run folder. It imports no torch."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from safari_torch.errors import SettingError, require
+from safari_torch.files import write_text
+
+OUTPUTS = ("policy", "metrics.json", "comparison.json", "config.yaml", "policy.gif", "policy.png")
+CLAIM, LOCK, FAILURE = "run.json", ".lock", "error.txt"
+EVENTS = "events.out.tfevents.*"
+
+
+def finished(folder: Path, identity: str) -> dict[str, Any] | None:
+    """The metrics of this very job, if it has finished. Refuses a folder that is another's."""
+    claim = _read(folder / CLAIM)
+    if claim.get("identity") != identity:
+        # A job that stopped before it had a policy leaves nothing to keep.
+        for name in OUTPUTS[:2] if "identity" in claim else (*OUTPUTS, CLAIM):
+            require(
+                not (folder / name).exists(),
+                f"{folder} already holds {name}, from another config, log or source; "
+                "choose another hydra.run.dir",
+            )
+    return _read(folder / "metrics.json") or None
+
+
+@contextmanager
+def claimed(folder: Path, identity: str) -> Iterator[None]:
+    """Hold `folder` for one process. What a stopped run left is replaced."""
+    try:
+        lock = FileLock(folder / LOCK).acquire(blocking=False)
+    except Timeout as error:
+        raise SettingError(f"another process is running in {folder}") from error
+    with lock:
+        require(finished(folder, identity) is None, f"another process has just finished {folder}")
+        if (folder / CLAIM).exists():
+            for stale in folder.glob(EVENTS):
+                stale.unlink()
+        write_text(folder / CLAIM, json.dumps({"identity": identity}))
+        yield
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_bytes())) if file.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise SettingError(f"{file} is damaged; choose another hydra.run.dir") from error
