@@ -53,9 +53,10 @@ def variants(**settings):
 # Each table is rows of learners, columns of logs, and seeds.
 TABLES = {
     "navigation": (ESTIMATED | PEERS, LOGS, SEEDS),
-    "baselines": (BASELINES, LOGS, FEWER_SEEDS),
+    "baselines": (BASELINES, LOGS, (1, 2)),
     "agents": (OURS, {f"{agents} agents": {"agents": agents} for agents in (30, 100)}, SEEDS),
-    "epidemic": (ESTIMATED | BASELINES | PEERS, EPIDEMICS, SEEDS),
+    "epidemic": (ESTIMATED, EPIDEMICS, SEEDS),
+    "epidemic-peers": (BASELINES | PEERS, EPIDEMICS, (1, 3)),
     "fleet": (OURS, FLEETS, SEEDS),
     "herding": (
         {name: BASELINES[name] for name in list(BASELINES)[:2]} | PEERS,
@@ -95,7 +96,7 @@ TABLES = {
         },
         FEWER_SEEDS,
     ),
-    "further": (OURS | variants(disguised={"disguised": True}), FURTHER, FEWER_SEEDS),
+    "further": (OURS | variants(disguised={"disguised": True}), FURTHER, (1, 2)),
     "ablation": (
         variants(**{name: {"effort": 0.2, **changes} for name, changes in ABLATIONS.items()}),
         LOGS,

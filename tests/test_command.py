@@ -223,7 +223,7 @@ def test_an_installed_wheel_learns_from_mpe2_and_a_fresh_process_plays(tmp_path)
         actions=log.actions,
         rewards=log.rewards,
     )
-    words = "-m env=none data.path=log.npz algo=paper eval.estimate=false seed=0,1 hydra.sweep.dir=sweep"
+    words = "-m env=none data.path=log.npz algo=paper eval.estimate=false hydra.sweep.dir=sweep"
     python("site/bin/safari-train", *words.split())
     home, loaded_hydra, played = python(
         "-c",

@@ -89,3 +89,22 @@ def test_a_second_process_is_refused():
     with FileLock("run/.lock"), pytest.raises(SystemExit, match="another process"):
         command("train", *QUICK.split(), "data.episodes=5", "hydra.run.dir=run")
     assert not Path("run/config.yaml").exists()
+
+
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local"])
+def test_parallel_jobs_share_one_cached_log(launcher):
+    found = sweep(f"{QUICK} data.episodes=10 algo.beta=0,1 hydra/launcher={launcher}")
+    assert len({json.loads(file.read_text())["behaviour_return"] for file in found}) == 1
+    assert (len(found), len(list(Path("runs/cache").glob("*.npz")))) == (2, 1)
+
+
+def test_optuna_maximises_the_objective():
+    words = f"{QUICK} data.episodes=20 algo.beta=interval(0,3)"
+    words += " hydra/sweeper=tune hydra.sweeper.n_trials=3"
+    with pytest.raises(SystemExit, match="no estimate to tune"):
+        sweep(words)
+    returns = [
+        json.loads(file.read_text())["return"] for file in sweep(f"{words} objective=return")
+    ]
+    best = yaml.safe_load(Path("sweep/optimization_results.yaml").read_text())["best_value"]
+    assert (len(returns), best) == (3, max(returns))

@@ -38,6 +38,7 @@ def fit_network(
         study.generator,
     )
     checked = batches.draw_checked()
+    batches.shard(monitor.pool)
 
     def policy(network: Network) -> NetworkPolicy:
         return NetworkPolicy(**study.policy_fields(), network=network, offset=offset, unit=unit)
@@ -53,5 +54,6 @@ def fit_network(
             schedule if stop_early else replace(schedule, at_least=schedule.updates),
             monitor,
             preview,
+            study.generator,
         )
     )

@@ -12,7 +12,7 @@ from torch import Tensor
 from safari_torch.baselines.cloning import Cloning
 from safari_torch.baselines.conservative import ConservativeQ
 from safari_torch.baselines.online.learners import METHODS, Online
-from safari_torch.cli.pretrained import trained
+from safari_torch.cli.cache import trained
 from safari_torch.cli.words import TABLE_KEYS
 from safari_torch.data.labels import Labels
 from safari_torch.data.load import load_trajectories

@@ -1,6 +1,7 @@
 """Who may write into a run folder. It imports no torch."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,16 @@ from filelock import FileLock, Timeout
 from safari_torch.errors import SettingError, require
 from safari_torch.files import write_text
 
-OUTPUTS = ("policy", "metrics.json", "comparison.json", "config.yaml", "policy.gif", "policy.png")
+CHECKPOINTS = "checkpoints"
+OUTPUTS = (
+    "policy",
+    "metrics.json",
+    CHECKPOINTS,
+    "comparison.json",
+    "config.yaml",
+    "policy.gif",
+    "policy.png",
+)
 CLAIM, LOCK, FAILURE = "run.json", ".lock", "error.txt"
 EVENTS = "events.out.tfevents.*"
 
@@ -20,8 +30,8 @@ def finished(folder: Path, identity: str) -> dict[str, Any] | None:
     """The metrics of this very job, if it has finished. Refuses a folder that is another's."""
     claim = _read(folder / CLAIM)
     if claim.get("identity") != identity:
-        # A job that stopped before it had a policy leaves nothing to keep.
-        for name in OUTPUTS[:2] if "identity" in claim else (*OUTPUTS, CLAIM):
+        # A job that stopped before it had a checkpoint leaves nothing to keep.
+        for name in OUTPUTS[:3] if "identity" in claim else (*OUTPUTS, CLAIM):
             require(
                 not (folder / name).exists(),
                 f"{folder} already holds {name}, from another config, log or source; "
@@ -32,7 +42,7 @@ def finished(folder: Path, identity: str) -> dict[str, Any] | None:
 
 @contextmanager
 def claimed(folder: Path, identity: str) -> Iterator[None]:
-    """Hold `folder` for one process. What a stopped run left is replaced."""
+    """Hold `folder` for one process. A stopped run's curves are drawn afresh."""
     try:
         lock = FileLock(folder / LOCK).acquire(blocking=False)
     except Timeout as error:
@@ -44,6 +54,7 @@ def claimed(folder: Path, identity: str) -> Iterator[None]:
                 stale.unlink()
         write_text(folder / CLAIM, json.dumps({"identity": identity}))
         yield
+        shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
 
 
 def _read(file: Path) -> dict[str, Any]:

@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Any
 
 # These change how a job is run or shown, and not its result.
-INCIDENTAL = ("hydra", "cache", "figure", "small", "trial")
+INCIDENTAL = (
+    "hydra",
+    "cache",
+    "checkpoint_seconds",
+    "figure",
+    "objective",
+    "threads",
+    "small",
+    "trial",
+)
 PATH_KEYS = (("data", "path"), ("data", "policy"), ("data", "columns", "file"))
 CODE_KEYS = (("env", "factory"), ("kernel", "_target_"), ("data", "policy"))
 

@@ -3,9 +3,11 @@
 import json
 import time
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from omegaconf import OmegaConf
 
 from safari_torch.baselines.online.learners import Online
@@ -17,14 +19,17 @@ from safari_torch.cli.build import (
     matched,
     resized,
 )
-from safari_torch.cli.pretrained import trained
+from safari_torch.cli.cache import logged, trained
+from safari_torch.cli.resumable import Assistant, ResumableBoard
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.errors import SettingError, require
 from safari_torch.evaluation.estimate import cross_fit
 from safari_torch.evaluation.simulate import Evaluation, Evaluator
 from safari_torch.files import write_text
+from safari_torch.learners.monitor import Monitor
 from safari_torch.learners.policy import Policy
-from safari_torch.learners.settings import resolve_device, resolve_horizon
+from safari_torch.learners.settings import resolve_horizon
+from safari_torch.pool import Pool
 from safari_torch.reporting.board import Board, progress
 from safari_torch.reporting.comparison import compare
 from safari_torch.reporting.overview import aligned, reading
@@ -38,9 +43,13 @@ PREVIEW_AGENTS = 600
 class Job:
     """Checks the config and gets the log, before anything is written."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, device: torch.device, pool: Pool, sweeping: bool) -> None:
         self.config, self.seed, self.wanted = config, config["seed"], config["eval"]
-        wanted, self.device = self.wanted, resolve_device(config["device"])
+        wanted, self.device, self.pool, self.sweeping = self.wanted, device, pool, sweeping
+        require(
+            pool.size == 1 or config["algo"]["name"] in ("safari", "bc", "cql"),
+            f"algo={config['algo']['name']} runs in one process; start it without torchrun",
+        )
         require(
             wanted["previews"] >= 0, f"eval.previews must be 0 or more, not {wanted['previews']}"
         )
@@ -65,10 +74,13 @@ class Job:
         """Fill `folder`, and return what goes into `metrics.json`, which is written last."""
         log, wanted = self.log, self.wanted
         write_text(folder / "config.yaml", OmegaConf.to_yaml(self.config))
-        with Board(folder, self.previewer, wanted["previews"]) as board:
+        period = self.config["checkpoint_seconds"]
+        with ResumableBoard(folder, self.previewer, wanted["previews"], period, self.pool) as board:
             began = time.perf_counter()
             policy = self._fit(board)
-            fit_seconds = time.perf_counter() - began - board.preview_seconds
+            fit_seconds = (
+                time.perf_counter() - began - board.preview_seconds + board.earlier_seconds
+            )
             policy.save(folder / RUN_SUBFOLDER, overwrite=True)
             metrics: dict[str, Any] = {
                 "fit_seconds": fit_seconds,
@@ -91,11 +103,18 @@ class Job:
         write_text(folder / "metrics.json", json.dumps(metrics, indent=2) + "\n")
         return metrics
 
+    def assist(self) -> None:
+        """Take part in the fit that another process runs and records."""
+        self._fit(Assistant(self.pool))
+
     def _get_log(self, horizon: int | None) -> None:
         if self.simulator is not None:
             self.simulator.track = progress
-        log, curve = build_log(self.config, self.simulator), self.wanted["curve"]
-        print(aligned(reading(log)), flush=True)
+        collect, curve = partial(build_log, self.config, self.simulator), self.wanted["curve"]
+        shared = self.sweeping and self.config["data"]["name"] != "file"
+        log = logged(collect, self.config, self.device.type) if shared else collect()
+        if self.pool.rank == 0:
+            print(aligned(reading(log)), flush=True)
         horizon = resolve_horizon(log, horizon)
         require(
             all(1 <= count <= len(log) for count in curve),
@@ -105,7 +124,7 @@ class Job:
             log, self.simulator = matched(log, self.simulator), self.simulator.cut_to(horizon)
         self.log = log
 
-    def _fit(self, board: Board) -> Policy:
+    def _fit(self, board: Monitor) -> Policy:
         if not isinstance(self.learner, Online):
             assert self.log is not None
             return self.learner.fit(self.log, board)

@@ -171,7 +171,10 @@ class JobConfig:
     eval: EvalConfig = field(default_factory=EvalConfig)
     seed: int = 0
     device: str = "auto"
+    threads: int | None = None
+    objective: str = "estimate"
     cache: str = "runs/cache"
+    checkpoint_seconds: float = 30.0
     # For experiments: the small preset, a random search's trial, and how to draw the sweep.
     small: bool = False
     trial: int = 0

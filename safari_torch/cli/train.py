@@ -1,5 +1,6 @@
 """`safari-train`: compose a config with Hydra, and turn a user's mistakes into one line."""
 
+import math
 import os
 import re
 import sys
@@ -35,6 +36,7 @@ TEXT_KEYS = (
     "hydra.run.dir",
     "hydra.sweep.dir",
 )
+OBJECTIVES = ("estimate", "return", "score")
 MISTAKES = (SafariError, HydraException, OmegaConfBaseException, OSError)
 
 
@@ -118,31 +120,52 @@ def checked(config: DictConfig) -> dict[str, Any]:
     return plain
 
 
-def _run(config: DictConfig) -> None:
-    folder = Path(HydraConfig.get().runtime.output_dir)
+def _run(config: DictConfig) -> float:
+    """Run one job, and return its objective."""
+    hydra = HydraConfig.get()
+    folder = Path(hydra.runtime.output_dir)
     try:
-        _run_once(checked(config), folder)
+        plain = checked(config)
+        metrics = _run_once(plain, folder, hydra)
     except Exception as error:
         # In a sweep, Hydra runs the other jobs and then names the one that failed.
-        if HydraConfig.get().mode == RunMode.MULTIRUN:
-            overrides = " ".join(HydraConfig.get().overrides.task)
-            write_text(folder / FAILURE, f"{overrides}: {one_line(error)}\n")
+        if hydra.mode == RunMode.MULTIRUN:
+            write_text(folder / FAILURE, f"{' '.join(hydra.overrides.task)}: {one_line(error)}\n")
         elif isinstance(error, MISTAKES):
             sys.exit(f"error: {one_line(error)}")
         raise
+    found = metrics.get(plain["objective"])
+    found = found["value"] if isinstance(found, dict) else found
+    return -math.inf if found is None else found
 
 
-def _run_once(config: dict[str, Any], folder: Path) -> dict[str, Any]:
-    name = identity(config)
+def _run_once(config: dict[str, Any], folder: Path, hydra: Any) -> dict[str, Any]:
+    # A launcher's worker does not inherit the path to users' modules.
+    sys.path.append(hydra.runtime.cwd)
+    name, sweeping = identity(config), hydra.mode == RunMode.MULTIRUN
+    objective, tuning = config["objective"], sweeping and "optuna" in hydra.sweeper._target_
+    require(objective in OBJECTIVES, f"objective must be one of {', '.join(OBJECTIVES)}")
+    possible = config["env"]["name"] != "none"
+    if objective == "estimate":
+        possible = config["eval"]["estimate"] and "rounds" not in config["algo"]
+    require(possible or not tuning, f"this job has no {objective} to tune; set objective")
     if metrics := finished(folder, name):
         print(f"{folder} is finished already")
         return metrics
-    from safari_torch.cli.job import Job  # Loads torch, which takes seconds.
+    from safari_torch.cli.job import Job  # These load torch, which takes seconds.
+    from safari_torch.cli.resources import take_share
+    from safari_torch.pool import joined
     from safari_torch.reporting.summary import summary
 
-    job = Job(config)
-    with claimed(folder, name):
-        metrics = job.run(folder)
+    crowded = sweeping and hydra.launcher._target_.endswith("LocalLauncher")
+    device = take_share(config, hydra.job.num if sweeping else 0, crowded)
+    with joined(device) as pool:
+        job = Job(config, device, pool, sweeping)
+        if pool.rank:
+            job.assist()
+            return {}
+        with claimed(folder, name):
+            metrics = job.run(folder)
     (folder / FAILURE).unlink(missing_ok=True)
     print(summary(metrics, ("run folder", str(folder))))
     return metrics

@@ -9,7 +9,7 @@ import torch
 
 from safari_torch.data.fingerprints import seen_steps
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.errors import LogError, require
+from safari_torch.errors import LogError, SafariError, require
 from safari_torch.evaluation.folds import FEWEST_AGENTS, FEWEST_EPISODES, halves
 from safari_torch.evaluation.judge import Opinion, judge_of
 from safari_torch.learners.monitor import Monitor
@@ -76,7 +76,10 @@ def cross_fit(
     for part in monitor.track(parts, "cross-fitting"):
         solution = modeller.solve(part)
         judges.append(judge_of(part, solution))
-        policies.append(solution.policy if same else learner.fit(part))
+        try:
+            policies.append(solution.policy if same else learner.fit(part))
+        except SafariError as error:
+            return _no_interval(f"the learner cannot fit half of the log: {error}.")
     opinions = [judge(other) for judge, other in zip(judges, policies[::-1], strict=True)]
     return _conclude(opinions, log, policy.horizon, judges[0](policy).gain - opinions[0].gain)
 

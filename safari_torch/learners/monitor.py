@@ -1,15 +1,38 @@
 """How a learner shows its work without knowing who is watching."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
+from torch import Tensor
+
 from safari_torch.learners.policy import Policy
+from safari_torch.pool import ALONE
 
 Item = TypeVar("Item")
+State = dict[str, Tensor]
+
+
+class Stage:
+    """A long loop that can be taken up again. `saved` is where a stopped run left it."""
+
+    saved: State | None = None
+
+    def offer(self, state: Callable[[], State], last: bool = False) -> None:
+        """Take all that the loop needs to go on from here; `state` need not be called."""
 
 
 class Monitor:
-    """Watches a fit. This one ignores everything, and nothing flows back to the learner."""
+    """Watches a fit. This one ignores everything, and none changes what is learned."""
+
+    pool = ALONE
+
+    def stage(self, name: str) -> AbstractContextManager[Stage]:
+        return nullcontext(Stage())
+
+    def remember(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
+        """`compute()`, or what it gave in a stopped run, perhaps on another device."""
+        return compute()
 
     def track(self, items: Sequence[Item], description: str) -> Iterable[Item]:
         """Iterate over a long piece of work."""

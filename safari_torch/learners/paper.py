@@ -80,7 +80,7 @@ class PaperSafari:
         sample = sample_states(log, LENGTHSCALE_SAMPLE, stream(self.seed, "lengthscale"))
         kernel = resolve_kernel(self.kernel, self.lengthscale, scaling(sample))
         low, high = self.reward_range or _logged_range(log, horizon)
-        regression = _StepRegression(self, log, horizon, scaling, kernel, low, high - low)
+        regression = _StepRegression(self, log, horizon, scaling, kernel, low, high - low, monitor)
         beta = self.beta
         if self.schedule is not None:
             sizes = len(log), horizon, log.n_features, log.n_actions
@@ -113,6 +113,7 @@ class _StepRegression:
     kernel: Kernel
     low: float
     span: float
+    monitor: Monitor
 
     def __post_init__(self) -> None:
         self.steps: list[ExactStep] = []
@@ -127,7 +128,8 @@ class _StepRegression:
         crowds, others = _without(crowds, present, leader)
         tolerance = ROUNDING_PER_RIDGE * ridge if crowds.shape[1] >= ENOUGH_TO_AVERAGE else 0.0
         embedding = MeanEmbedding(self.kernel, tolerance)
-        gram = pairwise(self.kernel, own, own) * embedding(crowds, None, others)
+        gram = self.monitor.remember("gram", lambda: embedding(crowds, None, others)).to(own)
+        gram = pairwise(self.kernel, own, own) * gram
 
         targets, known = (array[episodes] for array in self._targets(step, next_values))
         actions = log.actions[episodes, step, leader].where(known, -1)

@@ -25,6 +25,7 @@ from safari_torch.learners.team.study import Study, study_log
 from safari_torch.learners.team.surroundings import by_blocks, thin
 from safari_torch.learners.team.survey import Findings
 from safari_torch.learners.team.tuning import Choices, tune
+from safari_torch.pool import Pool
 from safari_torch.seeding import stream
 
 DEEP_LANDMARKS, FIXED_LANDMARKS, FEATURE_SAMPLE = 32, 192, 4096
@@ -140,7 +141,7 @@ class Safari:
         self, study: Study, fit: RepresentationFit, model: Representation, monitor: Monitor
     ) -> Solution:
         """Everything after the network's training, in closed form."""
-        planner, describer, kept = self._planner(study, fit, model)
+        planner, describer, kept = self._planner(study, fit, model, monitor.pool)
         coupled = study.findings.surroundings.encoder.crowd is not None
         given = Choices(self.beta, self.prior_weight, self.discount)
         head, discount, noise = tune(planner, given, coupled)
@@ -163,7 +164,7 @@ class Safari:
         return Solution(policy.but(splitter=splitter), study.findings, planner, team_model)
 
     def _planner(
-        self, study: Study, fit: RepresentationFit, model: Representation
+        self, study: Study, fit: RepresentationFit, model: Representation, pool: Pool
     ) -> tuple[Planner, Describer, Kept]:
         whole, surroundings = study.experience, study.findings.surroundings
         # Choosing a discount takes further loops, so each gets less of the log.
@@ -197,7 +198,7 @@ class Safari:
             reward_range = low, high
         credit = fit.credit(model, experience, kept)
         seasonal = study.findings.seasonal
-        planner = Planner(experience, described, credit, self.ridge, reward_range, seasonal)
+        planner = Planner(experience, described, credit, self.ridge, reward_range, seasonal, pool)
         return planner, describer, kept
 
     def _range(self, study: Study) -> tuple[float, float]:

@@ -16,6 +16,23 @@ class Soap:
         self.states = [_State(parameter) for parameter in parameters if parameter.numel()]
         self.weight_decay, self.updates = weight_decay, 0
 
+    def state_dict(self) -> dict[str, Tensor]:
+        found = {"updates": torch.tensor(self.updates, device="cpu")}
+        for at, state in enumerate(self.states):
+            tensors = state.mean, state.squares, *state.covariances, *state.bases
+            found |= {f"{at}.{place}": tensor for place, tensor in enumerate(tensors)}
+        return found
+
+    def load_state_dict(self, saved: dict[str, Tensor]) -> None:
+        self.updates = int(saved["updates"])
+        for at, state in enumerate(self.states):
+            names, axes = (
+                sorted(name for name in saved if name.startswith(f"{at}.")),
+                state.parameter.ndim,
+            )
+            state.mean, state.squares, *rest = (saved[name].to(state.parameter) for name in names)
+            state.covariances, state.bases = rest[:axes], rest[axes:]
+
     @torch.no_grad()
     def step(self, rate: float) -> None:
         """Apply the gradients with this learning rate, and clear them."""
@@ -45,7 +62,9 @@ class _State:
             self.covariances[1].addmm_(gradient.T, gradient, beta=COVARIANCE)
         if update % BASIS_EVERY == 0 or not self.bases:
             # In float32 the solver can fail on the many zero rows that dead units leave.
-            bases = [torch.linalg.eigh(c.double())[1].to(c.dtype) for c in self.covariances]
+            bases = [
+                torch.linalg.eigh(c.double())[1].to(c.dtype).contiguous() for c in self.covariances
+            ]
             if self.bases:
                 # Carry the variances over, or a quiet direction's would let a loud one leap.
                 left, right = (new.T @ old for new, old in zip(bases, self.bases, strict=True))

@@ -3,14 +3,16 @@
 import copy
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from safari_torch.learners.monitor import Monitor
+from safari_torch.learners.monitor import Monitor, Stage
 from safari_torch.networks.optimiser import Soap
+from safari_torch.networks.snapshots import restore, snapshot
 
 CHECKS, PATIENCE, COOL_DOWN = 15, 4, 2
 WARM_UP = 0.04
@@ -37,44 +39,89 @@ def train(
     schedule: Schedule,
     monitor: Monitor,
     on_check: Callable[[Model, int], None] | None = None,
+    generator: torch.Generator | None = None,
 ) -> Model:
     """Return the running average of `model` that did best on held-out data.
 
-    `loss` draws a batch. It gets the model, and a target network that trails it.
+    `loss` draws a batch. It gets the model, and a target network that trails it. If it depends
+    on nothing else but `generator`, giving that makes the loop resumable.
     """
-    target, average = (copy.deepcopy(model).requires_grad_(False) for _ in range(2))
-    parameters: list[Tensor] = list(model.parameters())
-    trailing: list[Tensor] = list(target.parameters())
-    averaged: list[Tensor] = list(average.parameters())
-    optimiser = Soap(parameters, schedule.weight_decay)
-    best, lowest, waited = average, math.inf, 0
-    end, slope = schedule.updates, schedule.rate / schedule.updates
-    every, total = max(1, schedule.updates // CHECKS), torch.zeros((), device=parameters[0].device)
-    for update in monitor.track(range(1, schedule.updates + 1), schedule.name):
+    loop = _Loop(model, schedule, monitor)
+    with monitor.stage(schedule.name) if generator else nullcontext(Stage()) as stage:
+        if generator and stage.saved:
+            loop.counters = restore(stage.saved, loop.parts, generator)
+        for update in monitor.track(range(loop.update + 1, schedule.updates + 1), schedule.name):
+            if update > loop.end:
+                break
+            loop.step(loss)
+            if (schedule.updates - update) % loop.every == 0:
+                loop.check(held_out_loss)
+                if on_check is not None:
+                    on_check(loop.average, update)
+            if generator:
+                stage.offer(
+                    lambda: snapshot(loop.parts, generator, *loop.counters), update == loop.end
+                )
+    return loop.best
+
+
+class _Loop(Generic[Model]):
+    def __init__(self, model: Model, schedule: Schedule, monitor: Monitor) -> None:
+        self.model, self.schedule, self.monitor = model, schedule, monitor
+        self.target, self.average, self.best = (
+            copy.deepcopy(model).requires_grad_(False) for _ in range(3)
+        )
+        self.parameters: list[Tensor] = list(model.parameters())
+        self.trailing: list[Tensor] = list(self.target.parameters())
+        self.averaged: list[Tensor] = list(self.average.parameters())
+        self.optimiser = Soap(self.parameters, schedule.weight_decay)
+        self.parts = {
+            name: getattr(self, name)
+            for name in ("model", "target", "average", "best", "optimiser")
+        }
+        self.every, self.total = (
+            max(1, schedule.updates // CHECKS),
+            self.parameters[0].new_zeros(()),
+        )
+        self.counters = [0, 0, schedule.updates, schedule.rate / schedule.updates, math.inf, 0]
+
+    @property
+    def counters(self) -> list[float]:
+        return [self.update, self.waited, self.end, self.slope, self.lowest, float(self.total)]
+
+    @counters.setter
+    def counters(self, values: list[float]) -> None:
+        self.update, self.waited, self.end = map(int, values[:3])
+        self.slope, self.lowest = values[3:5]
+        self.total.fill_(values[5])
+
+    @torch.no_grad()
+    def step(self, loss: Callable[[Model, Model], Tensor]) -> None:
+        self.update += 1
         with torch.enable_grad():
-            batch_loss = loss(model, target)
+            batch_loss = loss(self.model, self.target)
             batch_loss.backward()
-        nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
-        warming = schedule.rate * update / (WARM_UP * schedule.updates)
-        optimiser.step(min(warming, slope * (end + 1 - update)))
-        with torch.no_grad():
-            total += batch_loss
-            torch._foreach_lerp_(trailing, parameters, 1 / min(update, TARGET_WINDOW))
-            torch._foreach_lerp_(averaged, parameters, 1 / max(1, AVERAGED_SHARE * update))
-            if (schedule.updates - update) % every:
-                continue
-            held_out = held_out_loss(average)
-        curves = {"loss": float(total) / min(every, update), "held_out_loss": held_out}
-        monitor.record({f"{schedule.name}/{tag}": value for tag, value in curves.items()}, update)
-        total.zero_()
-        if on_check is not None:
-            on_check(average, update)
-        waited += 1
-        if held_out <= lowest or update <= schedule.at_least:
-            best, lowest, waited = copy.deepcopy(average), held_out, 0
-        if update >= end:
-            break
-        if waited >= PATIENCE and end - update > COOL_DOWN * every:
+        self.monitor.pool.average([p.grad for p in self.parameters if p.grad is not None])
+        nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)
+        warming = self.schedule.rate * self.update / (WARM_UP * self.schedule.updates)
+        self.optimiser.step(min(warming, self.slope * (self.end + 1 - self.update)))
+        self.total += batch_loss
+        torch._foreach_lerp_(self.trailing, self.parameters, 1 / min(self.update, TARGET_WINDOW))
+        torch._foreach_lerp_(
+            self.averaged, self.parameters, 1 / max(1, AVERAGED_SHARE * self.update)
+        )
+
+    @torch.no_grad()
+    def check(self, held_out_loss: Callable[[Model], float]) -> None:
+        held_out, update = self.monitor.pool.first(held_out_loss(self.average)), self.update
+        curves = {"loss": float(self.total) / min(self.every, update), "held_out_loss": held_out}
+        self.monitor.record({f"{self.schedule.name}/{tag}": v for tag, v in curves.items()}, update)
+        self.total.zero_()
+        self.waited += 1
+        if held_out <= self.lowest or update <= self.schedule.at_least:
+            self.best.load_state_dict(self.average.state_dict())
+            self.lowest, self.waited = held_out, 0
+        cooling = COOL_DOWN * self.every
+        if self.waited >= PATIENCE and self.end - update > cooling:
             # Noise from a high rate can look like a stall, so cool down before giving up.
-            slope, end = slope * (end - update) / (COOL_DOWN * every), update + COOL_DOWN * every
-    return best
+            self.slope, self.end = self.slope * (self.end - update) / cooling, update + cooling

@@ -22,6 +22,7 @@ from safari_torch.reporting.pictures import draw_policy
 from safari_torch.reporting.sweep import flatten
 
 FILM_MILLISECONDS = 5000
+BY_STEP = "by_step/"
 
 
 def progress(items: Sequence[Item], description: str) -> Iterable[Item]:
@@ -55,11 +56,22 @@ class Board(Progress):
 
     def record(self, figures: dict[str, float], step: int) -> None:
         for tag, value in figures.items():
-            if tag.startswith("by_step/"):
-                # These arrive last step first, and TensorBoard reads falling steps as a restart.
-                self.points.setdefault(tag, {})[step] = value
-            else:
+            points = self.points.setdefault(tag, {})
+            # Curves by step arrive last step first, which TensorBoard would read as a restart.
+            if step not in points and not tag.startswith(BY_STEP):
                 self.writer.add_scalar(tag, value, step)
+            points.setdefault(step, value)
+
+    def drawn(self) -> dict[str, Any]:
+        """What `restore` needs, as JSON values."""
+        return {"points": self.points, "curve": self.curve, "previewed": self.previewed}
+
+    def restore(self, drawn: dict[str, Any]) -> None:
+        """Draw a stopped run's points again, each once."""
+        self.curve, self.previewed = drawn["curve"], drawn["previewed"]
+        for tag, points in drawn["points"].items():
+            for step, value in points.items():
+                self.record({tag: value}, int(step))
 
     def preview(self, build: Callable[[], Policy], updates: int, done: float) -> None:
         if self.previewer is None or int(done * self.previews) <= self.previewed:
@@ -82,7 +94,7 @@ class Board(Progress):
     def finish(self, config: dict[str, Any], metrics: dict[str, Any], episodes: int) -> None:
         """Write the curves by step, the final figures and the hyperparameters."""
         for tag, points in self.points.items():
-            for step, value in sorted(points.items()):
+            for step, value in sorted(points.items()) if tag.startswith(BY_STEP) else ():
                 self.writer.add_scalar(tag, value, step)
         found = {f"estimate/{key}": value for key, value in (metrics["estimate"] or {}).items()}
         found["estimate"] = found.pop("estimate/value", None)

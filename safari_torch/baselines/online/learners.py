@@ -23,6 +23,7 @@ from safari_torch.learners.monitor import Monitor
 from safari_torch.learners.policy import log_fields
 from safari_torch.learners.settings import check_effort
 from safari_torch.networks.optimiser import Soap
+from safari_torch.networks.snapshots import restore, snapshot
 from safari_torch.seeding import derive_seed, draw, stream
 
 METHODS = ("coma", "coma_o", "iac", "vdn")
@@ -73,9 +74,14 @@ class Online:
         )
         assert isinstance(task, Task)
         monitor, training = monitor or Monitor(), _Training(self, task)
-        for done in monitor.track(range(1, self.rounds + 1), self.method):
-            monitor.record(training.round(done), done)
-            monitor.preview(lambda: training.policy, done, done / self.rounds)
+        parts: dict[str, object] = {"policy": training.policy, "critic": training.critic}
+        parts |= {f"optimiser {at}": found for at, found in enumerate(training.optimisers)}
+        with monitor.stage(self.method) as stage:
+            (first,) = restore(stage.saved, parts, training.generator) if stage.saved else [0]
+            for done in monitor.track(range(int(first) + 1, self.rounds + 1), self.method):
+                monitor.record(training.round(done), done)
+                monitor.preview(lambda: training.policy, done, done / self.rounds)
+                stage.offer(partial(snapshot, parts, training.generator, done), done == self.rounds)
         return training.policy.requires_grad_(False)
 
     def explorer(self, policy: ReactivePolicy, done: int | None = None) -> "Explorer":

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from safari_torch.errors import require
 from safari_torch.learners.team.experience import GONE, Experience, Moves
 from safari_torch.learners.team.surroundings import Surroundings, thin
+from safari_torch.pool import Pool
 
 FEWEST_TEAMS = 4
 CHECKED_AGENTS = 40_000
@@ -49,6 +51,18 @@ class TeamBatches:
         most = max(8 * self.size, round(CHECKED_AGENTS / per_team))
         self.checked = thin(self.held_out, most, generator)
         self.priorities = 1 / (EARLY_STEPS + teams.step.float())
+        self.cumulative = self.priorities[self.fitted].double().cumsum(0)
+
+    def shard(self, pool: Pool) -> None:
+        """From now on, draw this process's part of each batch, from its own episodes."""
+        blocks = self.experience.teams.block[self.fitted].unique(return_inverse=True)[1]
+        require(
+            pool.size <= int(blocks.max()) + 1, f"the log is too small for {pool.size} processes"
+        )
+        self.fitted, self.size = (
+            self.fitted[blocks % pool.size == pool.rank],
+            -(-self.size // pool.size),
+        )
         self.cumulative = self.priorities[self.fitted].double().cumsum(0)
 
     def draw(self) -> TeamBatch:

@@ -21,6 +21,7 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
 from safari_torch.learners.team.experience import Experience
+from safari_torch.pool import ALONE, Pool
 from safari_torch.posteriors.features import FeaturePosterior
 from safari_torch.posteriors.shared import SharedTrend
 from safari_torch.posteriors.tuned import TunedRidge, times
@@ -58,7 +59,7 @@ class Ladder:
 
     While `tuning`, each fit also updates the ridges. `ridge` fixes that of layer 2.
     `confounded` says that something lasting and hidden drives the reward, and `seasonal` that
-    the task changes with the step.
+    the task changes with the step. The processes of a `pool` share out the sums over moves.
     """
 
     def __init__(
@@ -69,14 +70,15 @@ class Ladder:
         ridge: float | None,
         confounded: bool = False,
         seasonal: bool = False,
+        pool: Pool = ALONE,
     ) -> None:
         self.experience, self.features, self.given_ridge = experience, features, ridge
-        self.confounded, self.seasonal = confounded, seasonal
+        self.confounded, self.seasonal, self.pool = confounded, seasonal, pool
         moves, teams = experience.moves, experience.teams
         self.counts = moves.count * included
         steps, actions, width = experience.n_steps, experience.n_actions, features.shape[1]
         groups = (moves.held_out * steps + teams.step[moves.team]) * actions + moves.action
-        self.by_group = _Bags(groups, 2 * steps * actions, moves.source)
+        self.by_group = _Bags(groups, 2 * steps * actions, moves.source, pool)
         self.step_width = min(
             width, STEP_FEATURES, max(1, STEP_GRAM_ENTRIES // (steps * actions * width))
         )
@@ -89,7 +91,9 @@ class Ladder:
         self.trend = SharedTrend(self.actions.whole, smallest)
         self.steps = TunedRidge(self.step_rows[..., : self.step_width], 1e-2, 1e3, optional=True)
 
-        by_team = _Bags(moves.team * actions + moves.action, len(teams) * actions, moves.source)
+        by_team = _Bags(
+            moves.team * actions + moves.action, len(teams) * actions, moves.source, pool
+        )
         self.team_width = min(width, max(2, TEAM_COLUMNS // actions))
         shares = self.counts / experience.head_count
         design = by_team.sums(features, shares).view(len(teams), actions, width)
@@ -130,6 +134,7 @@ class Ladder:
                 self.given_ridge,
                 self.confounded,
                 self.seasonal,
+                self.pool,
             )
         twin.actions, twin.steps = twin.actions.untuned(), twin.steps.untuned()
         twin.team = twin.team.untuned(VALUE_RIDGE_PER_TEAM * int(twin.has_moves.sum()))
@@ -253,24 +258,29 @@ class Ladder:
         rows = grams.new_zeros(2, experience.n_steps, experience.n_actions, self.step_width, width)
         for group, moves in enumerate(self.by_group.members()):
             side, step, action = np.unravel_index(group, rows.shape[:3])
-            for block in moves.split(ROWS_PER_BLOCK):
+            blocks = moves.split(ROWS_PER_BLOCK)
+            for block in blocks[(self.pool.rank + group) % self.pool.size :: self.pool.size]:
                 gram = _gram(self.features[experience.moves.source[block]], self.counts[block])
                 grams[side, action] += gram
                 rows[side, step, action] += gram[: self.step_width]
-        return grams, rows
+        return self.pool.total(grams), self.pool.total(rows)
 
 
 class _Bags:
     """Weighted sums of the moves' state features within groups, in one pass."""
 
-    def __init__(self, groups: Tensor, count: int, sources: Tensor) -> None:
+    def __init__(self, groups: Tensor, count: int, sources: Tensor, pool: Pool) -> None:
         self.order, self.sizes = groups.argsort(stable=True), groups.bincount(minlength=count)
-        self.sources, self.starts = sources[self.order], self.sizes.cumsum(0) - self.sizes
+        # Whole groups are dealt out, so that no sum depends on the number of processes.
+        mine = torch.arange(count, device=groups.device) % pool.size == pool.rank
+        self.pool, self.own, sizes = pool, self.order[mine[groups[self.order]]], self.sizes * mine
+        self.sources, self.starts = sources[self.own], sizes.cumsum(0) - sizes
 
     def sums(self, features: Tensor, weights: Tensor) -> Tensor:
-        return embedding_bag(
-            self.sources, features, self.starts, mode="sum", per_sample_weights=weights[self.order]
+        found = embedding_bag(
+            self.sources, features, self.starts, mode="sum", per_sample_weights=weights[self.own]
         )
+        return self.pool.total(found)
 
     def members(self) -> tuple[Tensor, ...]:
         return self.order.split(self.sizes.tolist())

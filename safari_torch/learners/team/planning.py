@@ -15,6 +15,7 @@ from safari_torch.learners.team.experience import GONE, Experience
 from safari_torch.learners.team.ladder import Fit, Ladder
 from safari_torch.learners.team.policy import Described, widths
 from safari_torch.learners.team.surroundings import by_blocks
+from safari_torch.pool import ALONE, Pool
 
 ONGOING_BACKUPS = 300
 # A value rests on few moves if its squared width, about one over their number, is above this.
@@ -53,12 +54,13 @@ class Planner:
         ridge: float | None,
         reward_range: tuple[float, float] | None,
         seasonal: bool,
+        pool: Pool = ALONE,
     ) -> None:
         self.experience, self.states, self.credit = experience, states, credit
         self.reward_range = reward_range
         moves, teams = experience.moves, experience.teams
         everyone, confounded = torch.ones_like(moves.known), credit.persistence > 0
-        self.now = Ladder(experience, states.features, everyone, ridge, confounded, seasonal)
+        self.now = Ladder(experience, states.features, everyone, ridge, confounded, seasonal, pool)
         self.gains = self.now.fit(credit.gains, credit.unexplained)
         self.now.tuning = False
         self.refunds = self.now.fit(credit.refunds, torch.zeros_like(credit.unexplained))

@@ -86,6 +86,7 @@ class RepresentationFit:
             self.credit_model.earlier.shape[1],
         )
         schedule, checked = main_schedule(batches, effort), batches.draw_checked()
+        batches.shard(monitor.pool)
         return train(
             model,
             lambda model, target: self._loss(model, target, batches.draw()),
@@ -94,6 +95,7 @@ class RepresentationFit:
             schedule,
             monitor,
             lambda model, update: on_check(model, update, update / schedule.updates),
+            generator,
         )
 
     def credit(self, model: Representation, subset: Experience, kept: Kept) -> Credit:

@@ -104,7 +104,7 @@ class _Survey:
         self.pace = surroundings.pace(self.experience)
 
     def run(self, effort: float, monitor: Monitor) -> tuple[float, Findings]:
-        batches, generator = self.batches, self.batches.generator
+        batches, generator, self.monitor = self.batches, self.batches.generator, monitor
         example = self.surroundings(batches.fitted[:0])
         outputs = example.own.shape[1] + 3
         extra = self.experience.n_actions + 3 + _nearest(example).shape[1]
@@ -248,7 +248,7 @@ class _Survey:
             lambda clone, _: surprise(clone, batches.draw(), every_other),
             lambda clone: 0.0,
             Schedule("habits", FEWEST_UPDATES, rate=1e-2, weight_decay=0.05),
-            Monitor(),
+            self.monitor,
         )
         blind, seeing = (
             surprise(clone, checked, torch.full_like(checked.teams, shown)) for shown in (0, 1)

@@ -1,0 +1,29 @@
+"""A job's share of the cores and the GPUs."""
+
+import os
+from typing import Any
+
+import torch
+
+from safari_torch.errors import require
+from safari_torch.learners.settings import resolve_device
+
+
+def take_share(config: dict[str, Any], number: int, crowded: bool) -> torch.device:
+    """Set the threads, and pick the device of a sweep's job `number` or of torchrun's process.
+
+    joblib and torchrun divide the cores themselves. `crowded` says that the launcher starts all
+    jobs at once, and does not.
+    """
+    threads = config["threads"]
+    require(threads is None or threads >= 1, f"threads must be at least 1, not {threads}")
+    if threads is None and "OMP_NUM_THREADS" not in os.environ:
+        threads = 1 if crowded else int(os.environ.get("SLURM_CPUS_PER_TASK", 0))
+    if threads:
+        torch.set_num_threads(threads)
+    device = resolve_device(config["device"])
+    if device.type == "cuda" and device.index is None:
+        return torch.device(
+            "cuda", int(os.environ.get("LOCAL_RANK", number)) % torch.cuda.device_count()
+        )
+    return device

@@ -1,0 +1,70 @@
+"""A run's board that also keeps checkpoints, with the curves drawn so far."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from torch import Tensor
+
+from safari_torch.checkpoints import SavedStage, read_checkpoint, write_checkpoint
+from safari_torch.cli.folder import CHECKPOINTS
+from safari_torch.evaluation.simulate import Evaluator
+from safari_torch.learners.monitor import Monitor, Stage, State
+from safari_torch.pool import Pool
+from safari_torch.reporting.board import Board
+
+WORTH_KEEPING_SECONDS = 1.0
+
+
+class ResumableBoard(Board):
+    def __init__(
+        self, folder: Path, previewer: Evaluator | None, previews: int, period: float, pool: Pool
+    ) -> None:
+        super().__init__(folder, previewer, previews)
+        self.period, self.pool, self.earlier_seconds = period, pool, 0.0
+        self.names: Counter[str] = Counter()
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[Stage]:
+        file, began = self._file(name), time.perf_counter() - self.preview_seconds
+        saved, notes = read_checkpoint(file) or (None, {"seconds": 0.0})
+        self.earlier_seconds += notes["seconds"]
+        if saved is not None:
+            print(f"resuming from {file}", flush=True)
+            self.restore(notes["board"])
+
+        def save(state: State) -> None:
+            seconds = notes["seconds"] + time.perf_counter() - self.preview_seconds - began
+            write_checkpoint(file, state, {"seconds": seconds, "board": self.drawn()})
+
+        with SavedStage(self.pool.first(saved), save, self.period).guarded() as stage:
+            yield stage
+
+    def remember(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
+        file, began = self._file(name), time.perf_counter()
+        if found := read_checkpoint(file):
+            self.earlier_seconds += found[1]["seconds"]
+            return found[0]["value"]
+        value, seconds = compute(), time.perf_counter() - began
+        if seconds >= min(self.period, WORTH_KEEPING_SECONDS):
+            write_checkpoint(file, {"value": value}, {"seconds": seconds})
+        return value
+
+    def _file(self, name: str) -> Path:
+        self.names[name] += 1
+        return self.folder / CHECKPOINTS / f"{name}-{self.names[name]}.safetensors"
+
+
+class Assistant(Monitor):
+    """What the other processes of a fit get: they write nothing, and resume from the first's."""
+
+    def __init__(self, pool: Pool) -> None:
+        self.pool = pool
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[Stage]:
+        stage = Stage()
+        stage.saved = self.pool.first(None)
+        yield stage
