@@ -10,7 +10,7 @@ import pytest
 
 DOCS = Path(__file__).parents[1] / "docs"
 BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
-# The results page's commands are the benchmarks, which take hours.
+# The results page's commands take hours, and blocks marked `sh` need hours or a cluster.
 PAGES = [
     p for p in sorted(DOCS.glob("*.md")) if BLOCK.search(p.read_text()) and p.stem != "results"
 ]

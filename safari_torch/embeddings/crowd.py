@@ -35,7 +35,7 @@ class CrowdSummary(Part):
         # Half whitened, so that faint components are visible but do not drown the strong.
         projection = axes[:, :kept] / (spreads[:kept] * spreads[0]).sqrt()
         components = centred @ projection
-        places = torch.linspace(0, len(centred) - 1, KNOTS + 1).long()
+        places = torch.linspace(0, len(centred) - 1, KNOTS + 1, device=centred.device).long()
         limits = torch.stack([components.amin(0), components.amax(0)])
         piled = _at_ends(components, limits).sum(0)
         return cls(

@@ -42,7 +42,7 @@ def sample_states(log: Trajectories, count: int, generator: torch.Generator) -> 
     """`[count, d]`: logged states, drawn with replacement from a CPU `generator`."""
     heads = log.present.sum(-1).flatten()
     ends = heads.cumsum(0)
-    ranks = torch.randint(int(ends[-1]), (count,), generator=generator).to(log.device)
+    ranks = torch.randint(int(ends[-1]), (count,), generator=generator, device="cpu").to(log.device)
     frames = torch.searchsorted(ends, ranks, right=True)
     episodes, steps = frames // log.present.shape[1], frames % log.present.shape[1]
     within = ranks - (ends - heads)[frames]

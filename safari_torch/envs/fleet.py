@@ -51,7 +51,7 @@ class Fleet(Task[Tensor]):
         require(zones >= 3, f"a fleet needs at least 3 zones, not {zones}")
         require(layout != "grid" or math.isqrt(zones) ** 2 == zones, "a grid's zones are a square")
         self.layout, self.move_cost = layout, move_cost
-        self.places, self.leads_to = (part.to(self.device) for part in _graph(layout, zones))
+        self.places, self.leads_to = _graph(layout, zones, self.device)
         self.n_features, self.n_actions = self.leads_to.shape
         self.allowed = self.leads_to != torch.arange(zones, device=self.device)[:, None]
         for pair in barred:
@@ -69,7 +69,10 @@ class Fleet(Task[Tensor]):
         self.demand = TOTAL_DEMAND * normalize(bumps + BACKGROUND, p=1)
         hops = torch.cdist(self.places, self.places) / torch.pdist(self.places).min()
         far = normalize((-hops / TRIP_REACH).exp().fill_diagonal_(0), p=1)
-        self.trips = SHORT_TRIPS * torch.eye(zones).to(far) + (1 - SHORT_TRIPS) * far
+        self.trips = (
+            SHORT_TRIPS * torch.eye(zones, dtype=far.dtype, device=far.device)
+            + (1 - SHORT_TRIPS) * far
+        )
 
     def reset(self, episodes: int, generator: torch.Generator) -> Tensor:
         return (self.n_features * self.uniform(generator, episodes, self.n_agents)).long()
@@ -155,18 +158,20 @@ class _Habits:
         return draw(chances[episodes[:, None], view.state], generator)
 
 
-def _graph(layout: str, zones: int) -> tuple[Tensor, Tensor]:
+def _graph(layout: str, zones: int, device: torch.device) -> tuple[Tensor, Tensor]:
     """Each zone's place in the unit square, and where each action leads; off the map, nowhere."""
-    numbers = torch.arange(zones)
+    numbers = torch.arange(zones, device=device)
     if layout == "ring":
         angles = 2 * math.pi * numbers.double() / zones
         places = 0.5 + 0.4 * torch.stack([angles.cos(), angles.sin()], 1)
-        return places, (numbers[:, None] + torch.tensor([0, -1, 1])) % zones
+        return places, (numbers[:, None] + numbers.new_tensor([0, -1, 1])) % zones
     width = math.isqrt(zones) if layout == "grid" else zones
     sizes, cells = (
-        torch.tensor([width, zones // width]),
+        numbers.new_tensor([width, zones // width]),
         torch.stack([numbers % width, numbers // width], 1),
     )
-    moves = torch.tensor([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])[: 5 if layout == "grid" else 3]
+    moves = numbers.new_tensor([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])[
+        : 5 if layout == "grid" else 3
+    ]
     reached = (cells[:, None] + moves).clamp_min(0).minimum(sizes - 1)
     return (cells.double() + 0.5) / sizes, reached[..., 0] + width * reached[..., 1]

@@ -14,7 +14,7 @@ def halves(log: Trajectories, seed: int) -> tuple[Trajectories, Trajectories] | 
     generator, episodes = stream(seed, "halves"), log.active.any(1).nonzero()[:, 0]
     if len(episodes) >= FEWEST_EPISODES:
         # In order of length, so that both halves reach the last steps.
-        episodes = episodes[torch.randperm(len(episodes), generator=generator)]
+        episodes = episodes[torch.randperm(len(episodes), generator=generator, device="cpu")]
         episodes = episodes[log.active[episodes].sum(1).argsort(stable=True)]
         return log[episodes[0::2].sort().values], log[episodes[1::2].sort().values]
     by_agent = log.rewards.ndim == 3 and log.head_count >= FEWEST_AGENTS
@@ -24,7 +24,9 @@ def halves(log: Trajectories, seed: int) -> tuple[Trajectories, Trajectories] | 
         steps = torch.arange(log.n_steps, device=log.device) * blocks // log.longest_episode
         first = ((log.active.any(1).cumsum(0)[:, None] + steps) % 2 == 0)[..., None]
     elif by_agent:
-        first = (torch.randperm(log.n_agents, generator=generator) % 2 == 0).to(log.device)
+        first = (torch.randperm(log.n_agents, generator=generator, device="cpu") % 2 == 0).to(
+            log.device
+        )
     else:
         return None
     if not (log.acted & first).any() or not (log.acted & ~first).any():

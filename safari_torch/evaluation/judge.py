@@ -144,8 +144,10 @@ class AgentJudge:
     def _chances(self, policy: Playable) -> Tensor:
         """`[states, actions]`: what the policy does in each state, at the state's own step."""
         log, teams, states = self.log, self.experience.teams, self.experience.states
-        starts = torch.searchsorted(states.team, torch.arange(len(teams) + 1).to(states.team))
-        rows, chances = torch.arange(len(teams)).to(states.team), []
+        starts = torch.searchsorted(
+            states.team, torch.arange(len(teams) + 1, device=states.team.device)
+        )
+        rows, chances = torch.arange(len(teams), device=states.team.device), []
         for step, at_step in enumerate(rows.split(teams.step.bincount().tolist())):
             for block in at_step.split(max(1, AGENTS_PER_BLOCK // log.n_agents)):
                 if not len(block):

@@ -65,7 +65,9 @@ class PessimisticHead(Part):
 
 def _clip(lower: Tensor, action: Tensor, belief: Belief) -> Tensor:
     assert belief.bounds is not None
-    low, high = (torch.as_tensor(bound, dtype=lower.dtype).to(lower) for bound in belief.bounds)
+    low, high = (
+        torch.as_tensor(bound, dtype=lower.dtype, device=lower.device) for bound in belief.bounds
+    )
     if belief.shares is None or belief.teams is None:
         return lower.clamp(low, high)
     teams, shares = belief.teams.flatten(), belief.shares.flatten().to(lower)

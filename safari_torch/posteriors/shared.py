@@ -21,7 +21,9 @@ class SharedTrend:
         self.groups, self.rows = groups, groups.gram[:, 0, 0]
         self.means = groups.gram[:, 0] / self.rows.clamp_min(1)[:, None]
         self.centred = groups.gram - self.means[:, :, None] * groups.gram[:, :1]
-        self.penalty = ridge * torch.eye(groups.gram.shape[1]).to(groups.gram)
+        self.penalty = ridge * torch.eye(
+            groups.gram.shape[1], dtype=groups.gram.dtype, device=groups.gram.device
+        )
 
     def weights(self, moments: Tensor, squares: Tensor, group_ridge: float) -> Tensor:
         """`Φᵀy` `[groups, D]` and `yᵀy` `[groups]` give `[groups, D]`."""

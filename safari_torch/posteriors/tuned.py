@@ -24,7 +24,7 @@ class TunedRidge:
         self.whole = FeaturePosterior(grams.sum(0))
         count = max(2, round(2 * math.log10(largest / smallest)) + 1)
         self.ridges = grams.new_tensor(10.0) ** torch.linspace(
-            math.log10(largest), math.log10(smallest), count
+            math.log10(largest), math.log10(smallest), count, device=grams.device
         ).to(grams)
         self.optional, self.gains, self.hurdle = optional, torch.zeros_like(self.ridges), 0.0
         self.merits, self.merit_hurdle = torch.zeros_like(self.ridges), 0.0

@@ -20,7 +20,9 @@ def differenced(rewards: Tensor, carry: float, discount: float) -> Tensor:
     Its discounted sum differs from the rewards' only by what came before, so no action's
     advantage changes, and it is far less noisy where rewards last.
     """
-    powers = (discount * carry) ** torch.arange(rewards.shape[1]).to(rewards)
+    powers = (discount * carry) ** torch.arange(
+        rewards.shape[1], dtype=rewards.dtype, device=rewards.device
+    )
     return powers.cumsum(0).flip(0) * (rewards - carry * pad(rewards, (1, -1)))
 
 
@@ -37,7 +39,7 @@ def counterfactual_values(terms: Tensor, choices: Tensor, vote: bool) -> Tensor:
         own = (terms * picked).sum(-1, keepdim=True)
         return own.sum(-2, keepdim=True) - own + terms
     others = picked.sum(-2, keepdim=True) - picked
-    winners = (others[..., None, :] + torch.eye(terms.shape[-1]).to(terms)).argmax(-1)
+    winners = (others[..., None, :] + torch.eye(terms.shape[-1], device=terms.device)).argmax(-1)
     return terms.sum(-2, keepdim=True).expand_as(terms).gather(-1, winners)
 
 

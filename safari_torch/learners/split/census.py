@@ -26,7 +26,7 @@ class Census:
         counts = _totals(states.team, self.cell, states.count, (len(teams), self.size))
         heads = counts.sum(1, keepdim=True)
         shared = states.own[
-            torch.searchsorted(states.team, torch.arange(len(teams)).to(states.team))
+            torch.searchsorted(states.team, torch.arange(len(teams), device=states.team.device))
         ]
         context = [shared[:, self.cells.shared], (heads / experience.head_count).log()]
         every_state = torch.cat([counts / heads, *context], 1)
@@ -55,7 +55,7 @@ class Census:
         legal = _totals(teams.step[states.team], self.cell, states.legal.float(), shape) > 0
         self.legal = legal.where(legal.any(-1, keepdim=True), legal.any(0))
         order, sizes = self.cell.argsort(stable=True), self.cell.bincount(minlength=self.size)
-        places = (torch.arange(EXAMPLES).to(sizes) * sizes[:, None]) // EXAMPLES
+        places = (torch.arange(EXAMPLES, device=sizes.device) * sizes[:, None]) // EXAMPLES
         self.examples = order[
             (places + (sizes.cumsum(0) - sizes)[:, None]).clamp_max(len(order) - 1)
         ]
@@ -95,7 +95,7 @@ class Census:
         if there are few, those who share both cell and action.
         """
         moves, pairs = self.experience.moves, self.size * self.n_actions
-        moves, numbers = moves[moves.target != GONE], torch.arange(pairs).to(self.cell)
+        moves, numbers = moves[moves.target != GONE], torch.arange(pairs, device=self.cell.device)
         groups = [numbers // self.n_actions, numbers % self.n_actions]
         groups += [numbers] * (pairs <= MOST_PAIRS_ALONE)
         columns = [one_hot(group).float() for group in groups]

@@ -70,10 +70,10 @@ class TeamModel:
         self.scale = raw.std(0, correction=0).clamp_min(SMALLEST_SPREAD)
         self.scale[:pairs] = self.scale[:pairs].square().mean().sqrt()
         inputs = raw / self.scale
-        context = torch.eye(raw.shape[1] - pairs).to(raw)
+        context = torch.eye(raw.shape[1] - pairs, device=raw.device)
         directions = torch.block_diag(census.directions, context[:, inputs[:, pairs:].std(0) > 0.1])
         directions = directions / (inputs @ directions).std(0, correction=0)
-        self.watched = torch.cat([directions, torch.eye(raw.shape[1]).to(raw)], 1)
+        self.watched = torch.cat([directions, torch.eye(raw.shape[1], device=raw.device)], 1)
         self.limits = census.ranges(inputs @ self.watched)
 
         targets = torch.cat([census.reward[:, None], census.ends[:, None], census.after], 1)

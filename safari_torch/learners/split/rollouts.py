@@ -76,7 +76,9 @@ def value(
 def asking(model: TeamModel, policy: Playable, scaling: Scaling) -> Chooser:
     """Any policy, asked about a population of logged agents with the team's shares."""
     census, states = model.census, model.census.experience.states
-    agents = torch.arange(min(MOST_AGENTS, round(census.experience.head_count))).to(census.cell)
+    agents = torch.arange(
+        min(MOST_AGENTS, round(census.experience.head_count)), device=census.cell.device
+    )
 
     def choose(state: Tensor, steps: Tensor) -> Tensor:
         ends = state[:, : census.size].cumsum(1)

@@ -82,9 +82,8 @@ class _Builder:
         self.agents_leave = horizon is not None or not self._records_end_in_batches()
         # Two random projections stand for a state when agents are compared.
         shape = (log.n_features + log.n_actions, 2)
-        self.fingerprint = torch.randn(shape, generator=generator, dtype=torch.float64).to(
-            log.device
-        )
+        draws = torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
+        self.fingerprint = draws.to(log.device)
 
     def build(self) -> Experience:
         log = self.log
@@ -151,9 +150,11 @@ class _Builder:
             per_episode = min(self.last, -(-TIME_BLOCKS // len(log)))
             blocks = episodes * per_episode + acting * per_episode // self.last
         numbers, blocks = blocks.unique(return_inverse=True)
-        blocks = torch.randperm(len(numbers), generator=self.generator).to(log.device)[blocks]
+        blocks = torch.randperm(len(numbers), generator=self.generator, device="cpu").to(
+            log.device
+        )[blocks]
         by_agent = len(numbers) < ENOUGH_BLOCKS
-        agents = torch.randperm(log.n_agents, generator=self.generator).to(log.device)
+        agents = torch.randperm(log.n_agents, generator=self.generator, device="cpu").to(log.device)
         teams = Teams(
             episode=episodes,
             frame=steps,
