@@ -95,7 +95,9 @@ def test_actions_come_back_in_order_under_the_users_labels(here):
     assert [row[:3] for row in rows[:2]] == [["'@b", f"'{FORMULA}", "1"], ["007", "_wait", "1"]]
     assert [float(row[3]) for row in rows[:2]] == pytest.approx([1, 2], abs=0.4)
     assert [row[5] for row in rows] == ["false", "false", "true"]
+    Path("now.csv").write_text(Path("now.csv").read_text().replace("véhicule (id)", "Agent"))
     first = recommend(load_policy("run"), "now.csv", step=0)
+    assert first["agent"].to_pylist() == ["@b", "007", "c"]
     assert first["q"][1].as_py() == pytest.approx(6.5, abs=0.6)
 
 

@@ -25,15 +25,22 @@ def identity(config: dict[str, Any]) -> str:
     """A hash of a resolved config, the files that it names, and the package's and user's code."""
     kept = {key: value for key, value in config.items() if key not in INCIDENTAL}
     digest = hashlib.sha256(json.dumps(kept, sort_keys=True, default=str).encode())
-    sources = [(Path(__file__).parents[1], "*.py")]
-    sources += [(Path(name), "*") for name in _values(config, PATH_KEYS)]
-    sources += [(place, "*.py") for name in _values(config, CODE_KEYS) for place in _homes(name)]
+    sources = [(Path(__file__).parents[1], "**/*.py")]
+    sources += [(Path(name), part) for name in _values(config, PATH_KEYS) for part in _parts(name)]
+    sources += [(place, "**/*.py") for name in _values(config, CODE_KEYS) for place in _homes(name)]
     for place, pattern in sources:
-        for file in sorted(place.rglob(pattern)) if place.is_dir() else [place]:
+        for file in sorted(place.glob(pattern)) if place.is_dir() else [place]:
             if file.is_file():
                 with file.open("rb") as handle:
                     digest.update(hashlib.file_digest(handle, "sha256").digest())
     return digest.hexdigest()[:16]
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    """Patterns for what is read of a folder, which may hold much else."""
+    if Path(name).is_file() or ".vlt" in str(Path(name).absolute()):
+        return ("**/*",)
+    return "*.npy", "*.txt", "*.ocdbt", "policy.json", "policy/policy.json"
 
 
 def _values(config: dict[str, Any], paths: tuple[tuple[str, ...], ...]) -> list[str]:

@@ -38,7 +38,7 @@ def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, dict[str
     for word in sys.argv[1:]:
         if SETTING.match(word) and not Path(word).exists():
             key, _, text = word.lstrip("+").partition("=")
-            settings[key] = read_value(text)
+            settings[key] = text if key.startswith("env.") else read_value(text)
         else:
             others.append(word)
     return parser.parse_intermixed_args(others), settings
