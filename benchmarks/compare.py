@@ -61,7 +61,7 @@ TABLES = {
     "herding": (
         {name: BASELINES[name] for name in list(BASELINES)[:2]} | PEERS,
         dict([next(iter(FLEETS.items()))]),
-        FEWER_SEEDS,
+        (1, 2),
     ),
     "data": (
         {"100 episodes": Case("safari", episodes=100)},

@@ -100,7 +100,8 @@ class AgentJudge:
         coupled = bool(encoder.crowd or encoder.neighbourhood)
         if coupled and not findings.persistence:
             residuals = planner.team_residuals(found.plan, 1.0, found.mean, found.values)
-            effects = planner.side_effects(chances[moves.source, moves.action], residuals)
+            taken = chances[moves.source, moves.action]
+            effects = planner.side_effects(taken, residuals) * planner.independence(taken)
             readings.append(gain + float(effects.double() @ self.weights))
             doubt = math.hypot(doubt, float((effects * self.weights).norm()))
         return Opinion(

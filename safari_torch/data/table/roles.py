@@ -74,9 +74,11 @@ class Roles:
             if role in needed or (name is not None and not only_needed):
                 advice = f"name the {role} column with data.columns.{role}{others}"
                 single[role] = header.need(str(name or role), advice)
-            elif (place := header.find(str(name or role))) is not None or (
-                role not in taken and (place := header.find(role)) is not None
-            ):
+                continue
+            place = header.find(str(name or role))
+            # A table of states may call a column by its role, whatever the log called it.
+            place = header.find(role) if place is None and role not in taken else place
+            if place is not None:
                 single[role] = place
 
         def places(role: str, optional: bool = False) -> list[int]:

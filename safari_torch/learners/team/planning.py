@@ -144,9 +144,21 @@ class Planner:
         To first order that is `residual · Σ_i (π(a_i) / π_b(a_i) - 1)`, where `chances` `[moves]`
         holds π(a_i). A team layer that was too noisy to turn on leaves it unknown, not zero.
         """
-        experience, moves = self.experience, self.experience.moves
+        experience = self.experience
+        return experience.head_count * experience.team_sums(self._lifts(chances)) * residuals
+
+    def independence(self, chances: Tensor) -> float:
+        """What `side_effects` must be scaled by: 1, or less where logged agents act in concert."""
+        experience, lifts = self.experience, self._lifts(chances)
+        apart = experience.team_sums(lifts.square()).sum() / experience.head_count
+        return float(
+            (apart / experience.team_sums(lifts).square().sum()).nan_to_num(1).clamp_max(1)
+        )
+
+    def _lifts(self, chances: Tensor) -> Tensor:
+        moves = self.experience.moves
         odds = (-self.states.log_prior[moves.source, moves.action]).exp().clamp_max(LONGEST_ODDS)
-        return experience.head_count * experience.team_sums(chances * odds - 1) * residuals
+        return chances * odds - 1
 
     def future(self, values: Tensor) -> tuple[Tensor, Tensor]:
         """Each move's next value, and what joining agents add to each team's."""
