@@ -20,7 +20,7 @@ from safari_torch.data.fingerprints import fingerprints, seen_steps
 from safari_torch.envs import Epidemic
 from safari_torch.evaluation.folds import halves
 
-from toys import random_log, seeded, sign_log, wear_log
+from toys import random_log, seeded, sign_log, wear_log, weather_log
 
 QUICK = Safari(effort=0.1)
 
@@ -86,6 +86,13 @@ def test_no_interval_without_data_or_coverage():
         assert reason in found.reason
     with pytest.raises(SafariError, match="was fitted on all of this log"):
         estimate(policy, log[:100])
+
+
+def test_no_interval_where_hidden_errors_add_up():
+    log = weather_log(60)
+    log.ongoing = True
+    found = estimate(Safari(effort=0.01, discount=0.5).fit(log[:8]), log[8:])
+    assert (found.low, "add up without limit" in found.reason) == (None, True)
 
 
 def test_fitted_steps_are_recognised_in_a_longer_log():

@@ -14,7 +14,7 @@ from safari_torch.evaluation.folds import FEWEST_AGENTS, FEWEST_EPISODES, halves
 from safari_torch.evaluation.judge import Opinion, judge_of
 from safari_torch.learners.monitor import Monitor
 from safari_torch.learners.policy import Policy
-from safari_torch.learners.safari import Safari
+from safari_torch.learners.safari import Safari, Solution
 
 Z_90 = 1.645
 HALF_EFFORT = 0.4
@@ -75,6 +75,8 @@ def cross_fit(
     judges, policies = [], []
     for part in monitor.track(parts, "cross-fitting"):
         solution = modeller.solve(part)
+        if why := _obstacle(solution):
+            return _no_interval(why)
         judges.append(judge_of(part, solution))
         try:
             policies.append(solution.policy if same else learner.fit(part))
@@ -105,7 +107,10 @@ def estimate(policy: Policy, log: Trajectories, seed: int = 0) -> Estimate:
     if policy.horizon and int(log.active[:, : policy.horizon].any(0).sum()) < policy.horizon:
         return _no_interval(f"the log does not show all of the policy's {policy.horizon} steps.")
     modeller = Safari(horizon=policy.horizon, effort=HALF_EFFORT, seed=seed, device=policy.device)
-    found = _conclude([judge_of(log, modeller.solve(log))(policy)], log, policy.horizon, 0.0)
+    solution = modeller.solve(log)
+    if why := _obstacle(solution):
+        return _no_interval(why)
+    found = _conclude([judge_of(log, solution)(policy)], log, policy.horizon, 0.0)
     note = f" It leaves out {int(seen.sum())} steps that the policy was fitted on."
     return replace(found, reason=found.reason + note * bool(seen.any()))
 
@@ -114,22 +119,24 @@ class FittedLogError(LogError):
     """A log that holds nothing but what the policy was fitted on."""
 
 
+def _obstacle(solution: Solution) -> str | None:
+    """Why the log behind `solution` can judge no policy, if so."""
+    if solution.team_model is not None or not solution.findings.persistence:
+        return None
+    hidden = "something lasting that the log does not hold drives the reward, and"
+    if solution.policy.horizon is None:
+        return f"{hidden} over the long run the errors that this causes add up without limit."
+    if solution.findings.narrow:
+        return f"{hidden} the log seldom strays from its habits to show what other actions do."
+    return None
+
+
 def _conclude(
     opinions: list[Opinion], log: Trajectories, horizon: int | None, lead: float
 ) -> Estimate:
     unseen = max(opinion.unseen for opinion in opinions)
     if unseen > MOST_UNSEEN:
         return _no_interval(f"the log hardly ever shows {unseen:.0%} of the policy's choices.")
-    if log.ongoing and any(opinion.hidden for opinion in opinions):
-        return _no_interval(
-            "something lasting that the log does not hold drives the reward, and over the long "
-            "run the errors that this causes add up without limit."
-        )
-    if any(opinion.hidden and opinion.narrow for opinion in opinions):
-        return _no_interval(
-            "the log seldom strays from its habits, and something that it does not hold drives "
-            "the reward, so what other actions would do cannot be told from it."
-        )
     gains = [opinion.gain for opinion in opinions]
     gain, least, most, doubt = (fmean(opinion[at] for opinion in opinions) for at in range(4))
     noise = math.hypot(doubt, Z_90 * (max(gains) - min(gains)) / 2)

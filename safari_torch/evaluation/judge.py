@@ -37,7 +37,6 @@ class Opinion(NamedTuple):
     doubt: float  # Γ at β = 1, summed along the policy's own path
     unseen: float  # The share of the policy's choices that the log hardly shows
     hidden: bool  # Something lasting that the log does not hold drives the reward.
-    narrow: bool  # The logged actions are very predictable.
     coupled: bool  # Agents affect each other.
 
 
@@ -111,7 +110,6 @@ class AgentJudge:
             abs(doubt),
             unseen,
             findings.persistence > 0,
-            findings.narrow,
             not findings.use_own_rewards or coupled,
         )
 
@@ -199,7 +197,7 @@ class TeamJudge:
         found, doubt = value(self.model, asking(self.model, policy, self.scaling), PLAYS, generator)
         shift = experience.reward_centre * experience.n_steps - self.level
         gain = experience.reward_unit * found + shift
-        return Opinion(gain, gain, gain, experience.reward_unit * doubt, 0.0, False, False, True)
+        return Opinion(gain, gain, gain, experience.reward_unit * doubt, 0.0, False, True)
 
 
 def judge_of(log: Trajectories, solution: Solution) -> Callable[[Playable], Opinion]:
