@@ -147,11 +147,12 @@ def _conclude(
         return _no_interval("the log's values do not settle.")
     level, error = _logged_return(log, horizon)
     verdict = "better" if low > 0 else "worse" if high < 0 else "unknown"
-    per = " a step" * log.ongoing
-    change = f"gains {gain:.3g}{per} on the logging policy (90% interval {low:.3g} to {high:.3g})"
-    if log.labels.cost:
-        change = change.replace("gains", "saves", 1)
-    reason = f"The policy {change}. {ASSUMPTION}"
+    sign, unit = (-1, "cost") if log.labels.cost else (1, "return")
+    ends = sorted(sign * end for end in (low, high))
+    reason = (
+        f"The policy changes the {unit} by {sign * gain:+.3g}{' a step' * log.ongoing} "
+        f"(90% interval {ends[0]:+.3g} to {ends[1]:+.3g}). {ASSUMPTION}"
+    )
     value = level + gain
     down, up = (math.hypot(end - gain, Z_90 * error) for end in (low, high))
     return Estimate(value, value - down, value + up, verdict, reason, gain, low, high)
