@@ -41,6 +41,8 @@ class Greedy:
     def probabilities(self, observations, step=None, **masks):
         actions = self.learner.predict(self.inputs(observations, step).flatten(0, -2).numpy())
         chosen = torch.from_numpy(actions).view(observations.shape[:-1])
+        if masks.get("legal") is not None:  # d3rlpy has no masks, so a barred move stays put.
+            chosen = chosen * masks["legal"].gather(-1, chosen[..., None])[..., 0]
         return torch.nn.functional.one_hot(chosen, self.n_actions).float()
 
 
