@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from safari_torch import Safari, SafariError, Trajectories, cross_fit, evaluate
-from safari_torch.envs import Fleet
+from safari_torch.envs import Fleet, Linear
 from safari_torch.learners.split.census import Census
-from safari_torch.seeding import allocate
+from safari_torch.seeding import allocate, derive_seed
 
 from test_team_stages import laid_out
 from toys import crossroads_cost, crossroads_log, seeded
@@ -95,3 +95,9 @@ def test_noise_is_no_reason_to_split(own_rewards):
     log = Trajectories(states[..., None], actions, rewards if own_rewards else rewards.mean(-1))
     chances = Safari(effort=0.1).fit(log).probabilities(torch.arange(3.0)[:, None], 0)
     assert torch.equal(chances, torch.eye(3).double())
+
+
+@pytest.mark.parametrize("episodes", [10, 15])
+def test_a_tiny_narrow_log_is_no_reason_to_split(episodes):
+    log = Linear().collect("expert", episodes, derive_seed(2, "log"))
+    assert Safari(seed=2, effort=0.1).fit(log).splitter is None

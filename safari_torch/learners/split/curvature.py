@@ -15,7 +15,7 @@ MARKED, BEYOND_CHANCE, ROUNDING = 0.05, 8.0, 1e-9
 RIDGE_PER_TEAM = 1e-8
 # A loss counts if it is this many standard errors, or if the log's shares vary so little that
 # it might be this many times the gain.
-SIGNIFICANT, OVERWHELMING = 4.0, 2.0
+SIGNIFICANT, OVERWHELMING = 4.0, 1.5
 
 
 class Curvature(NamedTuple):
@@ -53,16 +53,17 @@ def curvature(census: Census, greedy: Tensor, gain: float) -> Curvature:
     bent = _Added(census, everyone, additive, logged.square(), reward)
     change = chosen.square().mean(0) - logged.square().mean(0)
     loss, error = -float(change @ bent.weights), bent.error(change)
+    outside = (chosen - chosen.clamp(logged.amin(0), logged.amax(0))).square().sum()
+    beyond = float(outside / chosen.square().sum().clamp_min(1e-30))
     if loss < SIGNIFICANT * error:
         # Only where the cells hold the whole state is the error the log's, and not theirs.
         bound = (max(0.0, loss) + CALIBRATED_BETA * error) * census.experience.merged
-        loss = bound * (bound > OVERWHELMING * abs(gain))
-    outside = (chosen - chosen.clamp(logged.amin(0), logged.amax(0))).square().sum()
+        loss = bound * (bound * beyond > OVERWHELMING * abs(gain))
     marked = (
         bool(census.goes_on.any())
         and _Added(census, census.goes_on, additive, logged.square(), census.after.double()).marked
     )
-    return Curvature(marked, loss, loss * float(outside / chosen.square().sum().clamp_min(1e-30)))
+    return Curvature(marked, loss, loss * beyond)
 
 
 class _Added:

@@ -18,7 +18,7 @@ from safari_torch.learners.team.policy import TeamPolicy
 from safari_torch.networks.training import Schedule, train
 from safari_torch.seeding import stream
 
-FEWEST_TEAMS, MOST_PAIRS = 40, 1024
+FEWEST_TEAMS, TEAMS_PER_PAIR, MOST_PAIRS = 40, 5, 1024
 UPDATES, FEWEST_UPDATES, RATE, BATCH, WINDOW = 400, 100, 3e-2, 64, 24
 # Crowding is looked into if it may cost this share of what the greedy policy expects to gain.
 WORTH_A_LOOK = 0.3
@@ -26,7 +26,7 @@ WORTH_A_LOOK = 0.3
 MISFIT = 0.15
 # Where crowding shows, the team model may err this much more than the additive one, plus this
 # share of the spread. Elsewhere it must do better.
-WORSE_FIT, SLACK, BETTER_FIT = 1.1, 0.05, 0.85
+WORSE_FIT, SLACK, BETTER_FIT = 1.1, 0.01, 0.85
 # A split must beat the greedy policy by this share of the latter's gain over the log.
 WORTH_SPLITTING = 0.05
 
@@ -59,7 +59,8 @@ def find_split(
     fresh = partial(stream, seed, "split", moves.team.device)
     generator = fresh()
     census = Census(experience, generator)
-    if not census.directions.numel() or census.shares[0].numel() > MOST_PAIRS:
+    most = min(MOST_PAIRS, len(census.rows) / TEAMS_PER_PAIR)
+    if not census.directions.numel() or census.shares[0].numel() > most:
         return None
     belief = planner.belief(plan, torch.arange(len(part.states), device=moves.team.device))
     actions = greedy.head(belief).action[moves.source]
