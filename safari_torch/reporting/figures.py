@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from safari_torch.reporting.charts import short
 from safari_torch.reporting.sweep import Group, Sweep
@@ -64,7 +65,7 @@ class Figure:
                     if x in groups and len(groups[x].values(measure))
                 ]
                 means = np.array([_mean(groups[x], measure) for x in xs])
-                spreads = [groups[x].values(measure).std() for x in xs]
+                spreads = [_spread(groups[x].values(measure)) for x in xs]
                 label = f"{name} {measure * (len(self.measures) > 1 or not name)}".strip()
                 if bars:
                     centres = [places.index(x) + (colour + 0.5) * width - 0.4 for x in xs]
@@ -91,7 +92,7 @@ class Figure:
             values = np.array([[point[measure] for point in curve] for curve in curves])
             axes.plot(updates, values.mean(0), label=name)
             axes.fill_between(
-                updates, *(values.mean(0) + sign * values.std(0) for sign in (-1, 1)), alpha=0.2
+                updates, *(values.mean(0) + sign * _spread(values) for sign in (-1, 1)), alpha=0.2
             )
             last = max([last, *updates])
         self._yardsticks(axes, [(0, None), (last, None)], 0)
@@ -135,10 +136,20 @@ class Figure:
 
 def _finished(draw: Callable[[Axes], None], axes: Axes) -> None:
     draw(axes)
+    for axis in (axes.xaxis, axes.yaxis):
+        if axis.get_scale() == "log":  # Its own labels need the mathematics that is turned off.
+            low, high = axis.get_view_interval()
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(NullFormatter())
     handles, labels = axes.get_legend_handles_labels()
     axes.figure.legend(
         handles, map(short, labels), loc="outside lower center", ncols=2, frameon=False
     )
+
+
+def _spread(values: np.ndarray) -> Any:
+    return values.std(0, ddof=min(1, len(values) - 1))
 
 
 def _is_number(value: Any) -> bool:
