@@ -35,6 +35,11 @@ class Decision(NamedTuple):
     chances: Tensor | None = None  # [..., actions], where the action is drawn
 
 
+def at_actions(values: Tensor, actions: Tensor) -> Tensor:
+    """`[..., actions]` at `[...]` gives `[...]`."""
+    return values.gather(-1, actions[..., None])[..., 0]
+
+
 def best_legal(preference: Tensor, legal: Tensor | None) -> Tensor:
     """The most preferred legal action: `[..., actions] -> [...]`."""
     return (preference if legal is None else preference.where(legal, -torch.inf)).max(-1).indices
@@ -60,7 +65,7 @@ class PessimisticHead(Part):
         if belief.bounds is not None:
             q = _clip(lower, action, belief)
             clipped = q != lower
-        return Decision(q, uncertainty, action, q.gather(-1, action[..., None])[..., 0], clipped)
+        return Decision(q, uncertainty, action, at_actions(q, action), clipped)
 
 
 def _clip(lower: Tensor, action: Tensor, belief: Belief) -> Tensor:

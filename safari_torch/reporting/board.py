@@ -18,8 +18,8 @@ from safari_torch.evaluation.simulate import Evaluator
 from safari_torch.files import atomic
 from safari_torch.learners.monitor import Item, Monitor
 from safari_torch.learners.policy import Policy
+from safari_torch.reporting.keys import flatten
 from safari_torch.reporting.pictures import draw_policy
-from safari_torch.reporting.sweep import flatten
 
 FILM_MILLISECONDS = 5000
 BY_STEP = "by_step/"

@@ -12,17 +12,10 @@ from scipy.stats import trim_mean
 from safari_torch.cli.folder import FAILURE
 from safari_torch.cli.identity import INCIDENTAL
 from safari_torch.errors import SettingError, require
+from safari_torch.reporting.keys import flatten
 
 RESAMPLES = 2000
 MEASURES = ("score", "return", "estimate.value", "behaviour_return", "fit_seconds")
-
-
-def flatten(nested: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in nested.items():
-        inner = isinstance(value, dict)
-        flat |= flatten(value, f"{prefix}{key}.") if inner else {f"{prefix}{key}": value}
-    return flat
 
 
 @dataclass

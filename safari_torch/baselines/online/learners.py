@@ -19,6 +19,7 @@ from safari_torch.embeddings.scaling import Scaling
 from safari_torch.envs import Simulator, Task
 from safari_torch.envs.actors import View, act_randomly, plurality
 from safari_torch.errors import require
+from safari_torch.learners.head import at_actions
 from safari_torch.learners.monitor import Monitor
 from safari_torch.learners.policy import log_fields
 from safari_torch.learners.settings import check_effort
@@ -98,13 +99,13 @@ class Explorer:
         self.policy, self.slip, self.samples = policy, slip, samples
         self.choices: list[Tensor] = []
 
-    def chances(self, observations: Tensor, legal: Tensor) -> Tensor:
-        outputs = self.policy.outputs(observations, legal)
+    def chances(self, outputs: Tensor, legal: Tensor) -> Tensor:
         own = outputs.softmax(-1) if self.samples else one_hot(outputs.argmax(-1), legal.shape[-1])
         return (1 - self.slip) * own + self.slip * normalize(legal.float(), p=1, dim=-1)
 
     def __call__(self, view: View, generator: torch.Generator) -> Tensor:
-        choices = draw(self.chances(view.observations, view.legal), generator)
+        outputs = self.policy.outputs(view.observations, view.legal)
+        choices = draw(self.chances(outputs, view.legal), generator)
         self.choices.append(choices)
         return (
             plurality(one_hot(choices, view.legal.shape[-1]), view.legal)
@@ -213,23 +214,24 @@ class _Training:
         if self.settings.method == "vdn":
             return terms.amax(-1).sum(-1, keepdim=True)
         if self.settings.method == "coma":
-            return _at(terms, batch.actions).sum(-1, keepdim=True)
-        return (terms * explorer.chances(batch.observations, batch.legal)).sum((1, 2))[:, None]
+            return at_actions(terms, batch.actions).sum(-1, keepdim=True)
+        outputs = self.policy.outputs(batch.observations, batch.legal)
+        return (terms * explorer.chances(outputs, batch.legal)).sum((1, 2))[:, None]
 
     def _loss(
         self, explorer: Explorer, batch: _Batch, targets: Tensor, weights: Tensor
     ) -> tuple[Tensor, Tensor]:
         """The critic's squared error, and the objective whose gradient is the policy's."""
         method = self.settings.method
-        chances = explorer.chances(batch.observations, batch.legal)
-        logits = self.policy.outputs(batch.observations, batch.legal).log_softmax(-1)
+        outputs = self.policy.outputs(batch.observations, batch.legal)
+        chances, logits = explorer.chances(outputs, batch.legal), outputs.log_softmax(-1)
         bonus = -self.settings.entropy * (method != "vdn") * (logits.exp() * logits).sum(-1).mean()
         if method == "iac":
             errors = targets - self._values(explorer, batch)
-            gain = weights * errors.detach() * _at(chances, batch.choices).log()
+            gain = weights * errors.detach() * at_actions(chances, batch.choices).log()
             return (weights * errors.square()).mean(), gain.mean() + bonus
         terms = self._terms(batch)
-        errors = targets - _at(terms, batch.actions).sum(-1, keepdim=True)
+        errors = targets - at_actions(terms, batch.actions).sum(-1, keepdim=True)
         gain = errors.new_zeros(())
         if method != "vdn":
             values = counterfactual_values(terms.detach(), batch.choices, method == "coma")
@@ -240,7 +242,3 @@ class _Training:
 
 def _take(batch: _Batch, rows: Tensor) -> _Batch:
     return _Batch(*(part[rows] for part in batch))
-
-
-def _at(values: Tensor, actions: Tensor) -> Tensor:
-    return values.gather(-1, actions[..., None])[..., 0]

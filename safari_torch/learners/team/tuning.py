@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from safari_torch.learners.head import Belief, PessimisticHead
+from safari_torch.learners.head import Belief, PessimisticHead, at_actions
 from safari_torch.learners.team.planning import Plan, Planner
 
 # Γ is a one-sided 95% bound if the posterior is calibrated.
@@ -115,7 +115,7 @@ class _HeldOut:
         """The share of `long`'s gain over the log that `short`'s choices give up, by `long`."""
         judge = head(self.belief(long))
         lost, gained = (
-            float((judge.value - _at(judge.q, actions)) @ self.shares)
+            float((judge.value - at_actions(judge.q, actions)) @ self.shares)
             for actions in (head(self.belief(short)).action, self.moves.action)
         )
         return lost / gained if gained > 0 else 0.0
@@ -129,12 +129,10 @@ class _HeldOut:
         planner, belief = self.planner, self.belief(plan)
         log_prior = planner.states.log_prior[self.moves.source]
         decision, credit = head(belief), planner.credit
-        shift = float((-_at(log_prior, decision.action)).exp() @ (self.shares * self.loudness))
+        shift = float(
+            (-at_actions(log_prior, decision.action)).exp() @ (self.shares * self.loudness)
+        )
         hidden = credit.persistence * credit.noise * float((plan.carried / plan.noise).mean())
         error = 1 / math.sqrt(planner.now.total) + 2 * hidden
-        gain = decision.value - _at(decision.q, self.moves.action)
+        gain = decision.value - at_actions(decision.q, self.moves.action)
         return float(gain @ self.shares) - error * math.sqrt(shift)
-
-
-def _at(values: Tensor, actions: Tensor) -> Tensor:
-    return values.gather(1, actions[:, None])[:, 0]
