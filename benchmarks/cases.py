@@ -62,3 +62,11 @@ class Case:
             RESULTS.mkdir(parents=True, exist_ok=True)
             self.path.write_text(json.dumps({"case": asdict(self), **json.loads(done.stdout)}))
         return json.loads(self.path.read_text())
+
+
+def install_peer():
+    """The peers get an environment of their own, as their pins clash with ours."""
+    if not PEER_PYTHON.exists():
+        subprocess.run([sys.executable, "-m", "venv", PEER_PYTHON.parents[1]], check=True)
+        packages = ["torch==2.13.0", "d3rlpy==2.8.1", "vmas==1.5.2", "scipy"]
+        subprocess.run([PEER_PYTHON, "-m", "pip", "install", "-q", *packages], check=True)

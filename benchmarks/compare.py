@@ -8,12 +8,10 @@ missing; empty that folder after changing a learner. d3rlpy is installed on firs
 
 import argparse
 import statistics
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from cases import PEER_PYTHON, Case
+from cases import Case, install_peer
 from peers import GRIDS, tuned
 
 SEEDS, FEWER_SEEDS = (1, 2, 3, 4, 5), (1, 2, 3)
@@ -130,13 +128,6 @@ def summary(cases):
     if "score_with_100" in results[0]:
         text += f"; played with 100 agents, {spread('score_with_100')}"
     return text
-
-
-def install_peer():
-    if not PEER_PYTHON.exists():
-        subprocess.run([sys.executable, "-m", "venv", PEER_PYTHON.parents[1]], check=True)
-        packages = ["torch==2.13.0", "d3rlpy==2.8.1", "scipy"]
-        subprocess.run([PEER_PYTHON, "-m", "pip", "install", "-q", *packages], check=True)
 
 
 def main():

@@ -64,7 +64,7 @@ def rank(case):
         ConservativeQ(team=False, **quick).fit(log[:100]),
         PaperSafari().fit(log[:30]),
     ]
-    judge = judge_of(other, Safari(effort=HALF_EFFORT, seed=case.seed).solve(other))
+    judge = judge_of(Safari(effort=HALF_EFFORT, seed=case.seed).solve(other))
     evaluator = Evaluator(case.simulator(), 50, case.seed)
     pairs = [(judge(policy).gain, evaluator(policy).mean_return) for policy in candidates]
     return {"pairs": pairs, "spearman": spearmanr(pairs).statistic}

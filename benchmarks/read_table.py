@@ -1,14 +1,10 @@
-"""Time the reading of a table of 10 million shuffled rows, and measure its peak memory.
-
-python benchmarks/read_table.py
-"""
+"""Time the reading of a table of 10 million shuffled rows, and measure its peak memory."""
 
 import resource
-import subprocess
-import sys
-import tempfile
 import time
 from pathlib import Path
+
+from meter import call
 
 EPISODES, STEPS, AGENTS, FEATURES = 1000, 100, 100, 4
 
@@ -45,18 +41,11 @@ def read(path):
     log = load_trajectories(path)
     seconds, used = time.perf_counter() - began, peak() - before
     size = sum(array.untyped_storage().nbytes() for array in log.arrays().values())
-    print(
-        f"{Path(path).name}: {seconds:.1f} s; {used / 1e6:.0f} MB above the imports' "
-        f"{before / 1e6:.0f}, for {size / 1e6:.0f} MB of arrays ({used / size:.2f} times)"
-    )
+    return seconds, used / 1e9, size / 1e9
 
 
-if __name__ == "__main__":
-    if sys.argv[1:]:
-        {"write": write, "read": read}[sys.argv[1]](sys.argv[2])
-    else:
-        with tempfile.TemporaryDirectory() as scratch:
-            for step in (("write", ""), ("read", "log.csv"), ("read", "log.parquet")):
-                subprocess.run(
-                    [sys.executable, __file__, step[0], Path(scratch, step[1])], check=True
-                )
+def reading(scratch):
+    yield "10 million rows", "s", "GB above the imports", "GB of arrays"
+    call(write, str(scratch))
+    for name in ("log.csv", "log.parquet"):
+        yield name, *call(read, str(scratch / name)).result

@@ -5,9 +5,11 @@ import torch
 from scipy.spatial import KDTree
 from torch import Tensor
 
-# Above this many points a k-d tree's n·log n beats comparing all pairs.
+from safari_torch.memory import block_size
+
+# Above this many points, a power of 2, a k-d tree's n·log n beats comparing all pairs.
 DENSE_LIMIT = 256
-PAIRS_PER_BLOCK = 1 << 20
+PAIRS_PER_BLOCK = 1 << 18
 
 
 @torch.no_grad()
@@ -22,7 +24,7 @@ def nearest(queries: Tensor, points: Tensor, count: int) -> Tensor:
         `[batch, q, count]`.
     """
     if torch.compiler.is_exporting():
-        return _squared_distances(queries, points).topk(count, largest=False).indices
+        return _dense(queries, points, count)
     if points.shape[1] > DENSE_LIMIT and points.device.type == "cpu":
         ranks = list(range(1, count + 1))
         found = [
@@ -30,12 +32,12 @@ def nearest(queries: Tensor, points: Tensor, count: int) -> Tensor:
             for asked, among in zip(queries.detach().numpy(), points.detach().numpy(), strict=True)
         ]
         return torch.from_numpy(np.stack(found))
-    pairs = PAIRS_PER_BLOCK if points.device.type == "cpu" else 64 * PAIRS_PER_BLOCK
-    block = max(1, pairs // (queries.shape[1] * points.shape[1]))
+    rows = max(1, block_size(PAIRS_PER_BLOCK, points.device) // points.shape[1])
+    batch = max(1, rows // queries.shape[1])
     return torch.cat(
         [
-            _squared_distances(asked, among).topk(count, largest=False).indices
-            for asked, among in zip(queries.split(block), points.split(block), strict=True)
+            torch.cat([_dense(some, among, count) for some in asked.split(rows, 1)], 1)
+            for asked, among in zip(queries.split(batch), points.split(batch), strict=True)
         ]
     )
 
@@ -57,10 +59,23 @@ def take(values: Tensor, indices: Tensor) -> Tensor:
     return rows.view(*indices.shape, width)
 
 
+def _dense(queries: Tensor, points: Tensor, count: int) -> Tensor:
+    distances = _squared_distances(queries, points)
+    if torch.compiler.is_exporting() or points.device.type != "cpu":
+        return distances.topk(count, largest=False).indices
+    # NumPy's vectorised sort is four times as fast as topk. Each index rides in its distance's
+    # last bits, which a float32 leaves empty.
+    keys = distances.double().view(torch.int64).bitwise_and_(-DENSE_LIMIT)
+    keys.bitwise_or_(torch.arange(points.shape[1], device=points.device)).numpy().sort()
+    return keys[..., :count] & (DENSE_LIMIT - 1)
+
+
 def _squared_distances(queries: Tensor, points: Tensor) -> Tensor:
     # Differences, not the expanded square, which loses small distances to rounding.
     total = queries.new_zeros((*queries.shape[:2], points.shape[1]))
-    for asked, among in zip(queries.unbind(-1), points.unbind(-1), strict=True):
+    for asked, among in zip(
+        queries.unbind(-1), points.movedim(-1, 0).contiguous().unbind(), strict=True
+    ):
         difference = asked[:, :, None] - among[:, None, :]
         total.addcmul_(difference, difference)
     return total

@@ -42,7 +42,7 @@ def test_spectra_decay_in_the_papers_order():
 @every_kernel
 @pytest.mark.parametrize("block", [4, 11, 512])
 def test_exact_products_match_the_oracle_across_blocks(name, block, monkeypatch):
-    monkeypatch.setattr(exact, "CPU_BLOCK", block)
+    monkeypatch.setattr(exact, "PAIRS_PER_BLOCK", block**2)
     left, right = crowds(7, 5) + 50, crowds(6, 3, seed=1) + 50
     present = torch.rand(7, 5, generator=seeded()) < 0.7
     present[:, 2] = True

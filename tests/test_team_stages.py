@@ -54,7 +54,7 @@ def test_the_tables_hold_every_logged_move_once(seed, discrete):
 
 def test_a_subset_keeps_its_moves_whole():
     whole = laid_out(random_log(40))
-    part, kept = whole.subset(150)
+    part, kept = whole.subset(150, 150)
     assert 100 < len(part.moves) <= 150
     assert part.moves.held_out.any()
     for end in ("source", "target"):

@@ -1,9 +1,11 @@
 # @package _global_
-# The rate for each kind of spectrum.
+# The rate for each kind of spectrum, on continuous states.
 defaults:
   - /hydra/shared/theory_task
   - _self_
 
+env:
+  traits: 2
 eval:
   theory: true
 figure:

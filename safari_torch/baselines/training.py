@@ -37,7 +37,7 @@ def fit_network(
         experience.n_steps,
         study.generator,
     )
-    checked = batches.draw_checked()
+    checked = batches.draw_checked(schedule.updates)
     batches.shard(monitor.pool)
 
     def policy(network: Network) -> NetworkPolicy:

@@ -22,11 +22,13 @@ from safari_torch.cli.build import (
 from safari_torch.cli.cache import logged, trained
 from safari_torch.cli.resumable import Assistant, ResumableBoard
 from safari_torch.data.trajectories import Trajectories
+from safari_torch.envs.task import Task
 from safari_torch.errors import SettingError, require
 from safari_torch.evaluation.estimate import cross_fit
 from safari_torch.evaluation.simulate import Evaluation, Evaluator
 from safari_torch.files import write_text
 from safari_torch.learners.monitor import Monitor
+from safari_torch.learners.paper import PaperSafari, check_episodes
 from safari_torch.learners.policy import Policy
 from safari_torch.learners.settings import resolve_horizon
 from safari_torch.pool import Pool
@@ -56,6 +58,7 @@ class Job:
         self.learner = build_learner(config, self.device)
         self.simulator = build_simulator(config["env"], self.device)
         require(self.simulator is not None or not wanted["curve"], "eval.curve needs a simulator")
+        self._check_sizes()
         self.log: Trajectories | None = None
         if isinstance(self.learner, Online):
             require(not wanted["curve"], "eval.curve needs a log, and an online learner has none")
@@ -106,6 +109,21 @@ class Job:
     def assist(self) -> None:
         """Take part in the fit that another process runs and records."""
         self._fit(Assistant(self.pool))
+
+    def _check_sizes(self) -> None:
+        """Refuse a job that cannot fit before its log is generated, which may take long."""
+        task, data = self.simulator, self.config["data"]
+        if not isinstance(task, Task):
+            return
+        if data["name"] != "file" and not isinstance(self.learner, Online):
+            if isinstance(self.learner, PaperSafari):
+                horizon, values = (
+                    max(1, self.learner.horizon or task.horizon),
+                    task.n_agents * task.n_features,
+                )
+                check_episodes(data["episodes"], horizon, 1 / task.n_actions, values, self.device)
+            task.check_size(data["episodes"], "data.episodes")
+        task.check_size(self.wanted["episodes"], "eval.episodes")
 
     def _get_log(self, horizon: int | None) -> None:
         if self.simulator is not None:

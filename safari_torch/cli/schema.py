@@ -32,6 +32,7 @@ class LinearConfig:
     name: str = "linear"
     n_agents: int = 10
     horizon: int = 8
+    traits: int = 0
 
 
 @dataclass

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from safari_torch.data.checks import by_frames
 from safari_torch.data.trajectories import Trajectories
 
-VALUES_PER_BLOCK = 1 << 20
 MOST_KEPT = 1 << 17
 # Where more of a log's own steps than this repeat, a match with another log may be chance.
 REPEATED_SHARE = 0.01
@@ -36,19 +36,15 @@ def seen_steps(log: Trajectories, known: Tensor) -> Tensor:
 
 def _hashes(log: Trajectories) -> Tensor:
     """`[E, T]`, from the states and actions of those who act, in their order."""
-    steps = max(1, VALUES_PER_BLOCK // log.observations[0, 0].numel())
-    episodes = max(1, steps // log.n_steps)
-    hashes = log.actions.new_zeros(log.active.shape)
-    for first in range(0, len(log), episodes):
-        for start in range(0, log.n_steps, steps):
-            at = slice(first, first + episodes), slice(start, min(start + steps, log.n_steps))
-            acted, mixed = log.acted[at], _mix(log.acted[at].cumsum(-1)) + log.actions[at]
-            for column in (log.observations[at].float() + 0).view(torch.int32).unbind(-1):
-                mixed = _mix(mixed) + column
-            hashes[at] = (_mix(mixed) * acted).sum(-1)
-    return hashes
+
+    def hashed(states: Tensor, actions: Tensor, acted: Tensor) -> Tensor:
+        mixed = _mix(acted.cumsum(-1)) + actions
+        for column in (states.float() + 0).view(torch.int32).unbind(-1):
+            mixed = _mix(mixed).add_(column)
+        return (_mix(mixed) * acted).sum(-1)
+
+    return by_frames(hashed, log.observations[:, : log.n_steps], log.actions, log.acted)
 
 
 def _mix(values: Tensor) -> Tensor:
-    values = values * MULTIPLIER
-    return values ^ (values >> 29)
+    return values.mul_(MULTIPLIER).bitwise_xor_(values >> 29)

@@ -1,24 +1,28 @@
 """The native log: an `.npz` file, or a folder of `.npy` files, which is memory-mapped."""
 
 import json
+import math
 import os
 import zipfile
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
-from safari_torch.data.checks import check_size
+from safari_torch.data.checks import LARGE, check_size
 from safari_torch.data.labels import Labels
 from safari_torch.data.trajectories import ARRAYS, Trajectories
 from safari_torch.errors import LogError, require
 from safari_torch.files import atomic
 
 FORMAT_VERSION = 1
+HEADER = 1 << 16  # More than an .npy file holds before its array
 REQUIRED = ARRAYS[:3]
 SCALARS = ("format_version", "n_actions", "ongoing")
 OTHER_NAMES = {
@@ -72,8 +76,12 @@ def write_native(log: Trajectories, path: str | os.PathLike[str]) -> None:
 
 def _read_folder(folder: Path) -> dict[str, Any]:
     names = [file.stem for file in folder.glob("*.npy")]
-    # Copy-on-write, as torch wants writable memory; the files are never changed.
-    return _read_arrays(names, lambda name: np.load(folder / f"{name}.npy", mmap_mode="c"))
+
+    def mapped(name: str) -> Any:
+        file = folder / f"{name}.npy"
+        return np.load(file, mmap_mode="r" if file.stat().st_size > LARGE + HEADER else "c")
+
+    return _read_arrays(names, mapped)
 
 
 def _read_archive(file: Path) -> dict[str, Any]:
@@ -86,9 +94,19 @@ def _read_archive(file: Path) -> dict[str, Any]:
                 "without the archive's list of arrays"
             ) from error
         assert archive.zip is not None
-        declared = sum(member.file_size for member in archive.zip.infolist())
+        declared = sum(_declared(archive.zip, member) for member in archive.zip.infolist())
         check_size(declared, "its arrays", "; a folder of .npy files is memory-mapped instead")
         return _read_arrays(archive.files, archive.__getitem__)
+
+
+def _declared(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
+    """What NumPy would allocate for a member, which its header decides, however short it is."""
+    # Damage is named when the array is read.
+    with suppress(*DAMAGE), archive.open(member) as handle:
+        old = npy.read_magic(handle) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(handle)
+        return max(member.file_size, math.prod(shape) * dtype.itemsize)
+    return member.file_size
 
 
 def _read_arrays(names: list[str], read: Callable[[str], Any]) -> dict[str, Any]:

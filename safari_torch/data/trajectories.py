@@ -13,8 +13,11 @@ from safari_torch.data.checks import (
     as_floats,
     as_mask,
     as_numbers,
+    by_frames,
     check_shape,
+    check_size,
     refuse,
+    refuse_infinite,
 )
 from safari_torch.data.labels import Labels
 from safari_torch.errors import LogError
@@ -96,6 +99,11 @@ class Trajectories:
         return self.acted.any(-1)
 
     @cached_property
+    def heads(self) -> Tensor:
+        """`[E, T]`: how many agents acted."""
+        return by_frames(lambda acted: acted.sum(-1), self.acted)
+
+    @cached_property
     def longest_episode(self) -> int:
         """One more than the last step at which anyone acted."""
         return int(self.active.any(0).nonzero().max()) + 1
@@ -103,14 +111,19 @@ class Trajectories:
     @cached_property
     def head_count(self) -> float:
         """The mean number of agents that act at a step."""
-        return int(self.acted.sum()) / int(self.active.sum())
+        return int(self.heads.sum()) / int(self.active.sum())
 
     @cached_property
     def team_rewards(self) -> Tensor:
         """`[E, T]`, float64: the team's reward, or the agents' sum over `head_count`."""
         if self.rewards.ndim == 2:
             return self.rewards.where(self.active, 0).double()
-        return self.rewards.where(self.acted, 0).sum(-1, dtype=torch.float64) / self.head_count
+        totals = by_frames(
+            lambda paid, acted: paid.where(acted, 0).sum(-1, dtype=torch.float64),
+            self.rewards,
+            self.acted,
+        )
+        return totals / self.head_count
 
     def returns(self, horizon: int | None = None) -> Tensor:
         """`[E]`: each episode's summed team reward up to `horizon`; per step if ongoing."""
@@ -231,33 +244,32 @@ class Trajectories:
             lambda part: acted[part] & ((raw[part] < 0) | (raw[part].long() >= limit)),
             f"is out of range; actions run from 0 to {'' if n_actions else 'at most '}{limit - 1}",
         )
-        self.actions = raw.long() if acted.all() else raw.long().where(acted, -1)
+        marked = bool(by_frames(lambda raw, acted: (acted | (raw == -1)).all(-1), raw, acted).all())
+        if raw.dtype != torch.long or not marked:
+            check_size(
+                8 * raw.numel(), "actions", "; store them as int64, with -1 for absent agents"
+            )
+            self.actions = raw.to(torch.long, copy=True).masked_fill_(~acted, -1)
         self.n_actions: int = n_actions or int(self.actions.max()) + 1
         everything = acted.new_ones(()).expand(*self.present.shape, self.n_actions)
         if mask is None or mask.all():
             self.legal = everything
             return
-        self.legal = torch.cat([mask, everything[:, mask.shape[1] :]], 1)
-        chosen = self.actions.clamp_min(0)[..., None]
+        self.legal = mask
+        if mask.shape != everything.shape:
+            self.legal = torch.cat([mask, everything[:, mask.shape[1] :]], 1)
         refuse(
             "actions",
             self.actions,
-            lambda part: acted[part] & ~mask[part].gather(-1, chosen[part])[..., 0],
+            lambda part: (
+                acted[part]
+                & ~mask[part].gather(-1, self.actions[part].clamp_min(0)[..., None])[..., 0]
+            ),
             "is ruled out by legal",
         )
 
     def _check_values(self) -> None:
-        states, rewards = self.observations, self.rewards
-        paid = self.acted if rewards.ndim == 3 else self.active
-        refuse(
-            "observations",
-            states,
-            lambda part: self.present[part][..., None] & ~states[part].isfinite(),
-            "is not a finite number",
-        )
-        refuse(
-            "rewards",
-            rewards,
-            lambda part: paid[part] & ~rewards[part].isfinite(),
-            "is not a finite number",
+        refuse_infinite("observations", self.observations, self.present[..., None])
+        refuse_infinite(
+            "rewards", self.rewards, self.acted if self.rewards.ndim == 3 else self.active
         )

@@ -39,7 +39,7 @@ def export(policy: Policy, onnx: str | os.PathLike[str], program: str | os.PathL
             "an algo=paper policy is not exported, as it holds every logged state; "
             "use load_policy, or fit algo=safari"
         )
-    import_extra("onnxscript", "export")
+    optimizer = import_extra("onnxscript.optimizer", "export")
     shape, dtype = (3, 19), input_dtype(policy)
     example = (
         torch.zeros(*shape, policy.n_features, dtype=dtype),
@@ -71,6 +71,8 @@ def export(policy: Policy, onnx: str | os.PathLike[str], program: str | os.PathL
             cause = str(error).strip().splitlines()[0]
             raise PolicyError(f"PyTorch cannot export this policy's kernel: {cause}") from error
     assert model is not None
+    optimizer.fold_constants(model.model)
+    optimizer.remove_unused_nodes(model.model)
     # The traces name the files of the machine that exported them.
     for node in traced.graph.nodes:
         node.meta.pop("stack_trace", None)

@@ -8,9 +8,10 @@ from gpytorch.kernels import Kernel, RBFKernel
 from torch import Tensor, nn
 
 from safari_torch.embeddings.kernels import pairwise
+from safari_torch.memory import block_size
 
 # Pair values are made and summed a block at a time, while the block is still in the cache.
-CPU_BLOCK, GPU_BLOCK = 1152, 8192
+PAIRS_PER_BLOCK = 1152**2
 # Two to this power is exactly 0, and unlike -inf it is safe in a matrix product.
 ABSENT_EXPONENT = -1e4
 
@@ -63,7 +64,7 @@ class MeanEmbedding(nn.Module):
         block_sums = (self._rbf if self._is_plain_rbf(left, second[0]) else self._any)(
             first, second
         )
-        side = CPU_BLOCK if left.device.type == "cpu" else GPU_BLOCK
+        side = math.isqrt(block_size(PAIRS_PER_BLOCK, left.device))
         tall = max(1, side // left.shape[1])
         wide = max(1, side * side // (min(tall, len(left)) * left.shape[1] * second[0].shape[1]))
         products = left.new_zeros(len(left), len(second[0]))

@@ -14,6 +14,8 @@ from safari_torch.errors import require
 from safari_torch.seeding import draw
 
 SITES, MOODS = 3, 2
+# A state is one number, whose digits are the mood, the site and then each trait.
+CELLS, TRAIT_LEVELS, MOST_TRAITS = SITES * MOODS, 1 << 14, 4
 # The weather, drawn afresh for the whole crowd at each step, sets each agent's chance of mood 1.
 WEATHERS = (0.1, 0.5, 0.9)
 # PAY[site][action][mood of the agent met]. Actions: work, climb, trade.
@@ -39,15 +41,25 @@ class Linear(Task[Tensor]):
     `r = Σ_y d(y)·pay[site, a, y]` and `p(site') = Σ_y d(y)·moves[site, a, y, site']`: both are
     linear in the mean embedding of `kernel=linear`, which is the paper's equation 4. Moods come
     from common noise, so the part of the mean field that matters does not depend on the policy.
+
+    Args:
+        traits: Further columns, uniform and drawn afresh at each step, that affect nothing. They
+            make the states continuous, so that a kernel's spectrum need not be finite.
     """
 
-    n_actions, n_features = len(SHIFT), SITES * MOODS
+    n_actions = len(SHIFT)
 
     def __init__(
-        self, n_agents: int = 10, horizon: int = 8, device: torch.device | str = "cpu"
+        self,
+        n_agents: int = 10,
+        horizon: int = 8,
+        device: torch.device | str = "cpu",
+        traits: int = 0,
     ) -> None:
         super().__init__(n_agents, horizon, device)
         require(n_agents >= 2, f"the linear task needs at least 2 agents, not {n_agents}")
+        require(0 <= traits <= MOST_TRAITS, f"traits must be from 0 to {MOST_TRAITS}, not {traits}")
+        self.traits, self.n_features = traits, CELLS + traits
         self.weathers = torch.tensor(WEATHERS, dtype=torch.float64, device=self.device)
         self.pay = PAY_UNIT * self.weathers.new_tensor(PAY)
         sites = torch.arange(SITES, device=self.device)
@@ -59,12 +71,14 @@ class Linear(Task[Tensor]):
         return self._with_moods(sites, generator)
 
     def observe(self, state: Tensor) -> Tensor:
-        return one_hot(state, self.n_features).float()
+        units = CELLS * TRAIT_LEVELS ** torch.arange(self.traits, device=self.device)
+        traits = state[..., None] // units % TRAIT_LEVELS / TRAIT_LEVELS
+        return torch.cat([one_hot(state % CELLS, CELLS), traits], -1).float()
 
     def step(
         self, state: Tensor, actions: Tensor, step: int, generator: torch.Generator
     ) -> tuple[Tensor, Tensor]:
-        sites, crowd = state // MOODS, self.crowd(state)
+        sites, crowd = state % CELLS // MOODS, self.crowd(state)
         rewards = (self.pay[sites, actions] * crowd).sum(-1)
         chances = (self.moves[sites, actions] * crowd[..., None]).sum(-2)
         return self._with_moods(draw(chances, generator), generator), rewards
@@ -72,7 +86,7 @@ class Linear(Task[Tensor]):
     def optimal_q(self, state: Tensor, step: int) -> Tensor:
         """Q* of every agent: `[..., agents] -> [..., agents, actions]`."""
         table = self._optimum[0][step]
-        return (table[state // MOODS] * self.crowd(state)[..., None, :]).sum(-1)
+        return (table[state % CELLS // MOODS] * self.crowd(state)[..., None, :]).sum(-1)
 
     def optimal_return(self) -> float:
         return self._optimum[1]
@@ -85,7 +99,10 @@ class Linear(Task[Tensor]):
 
     def sampled_returns(self, played: Trajectories, occupancy: float = 1.0) -> Tensor:
         # V* minus the summed regrets has the return's mean and far less noise.
-        states, regret = played.observations.argmax(-1), self.pay.new_zeros(len(played))
+        states, regret = (
+            played.observations[..., :CELLS].argmax(-1),
+            self.pay.new_zeros(len(played)),
+        )
         for step in range(self.horizon):
             q = self.optimal_q(states[:, step], step)
             taken = q.gather(-1, played.actions[:, step, :, None])[..., 0]
@@ -112,4 +129,8 @@ class Linear(Task[Tensor]):
 
     def _with_moods(self, sites: Tensor, generator: torch.Generator) -> Tensor:
         weather = self.weathers[(len(WEATHERS) * self.uniform(generator, len(sites), 1)).long()]
-        return MOODS * sites + (self.uniform(generator, *sites.shape) < weather)
+        state = MOODS * sites + (self.uniform(generator, *sites.shape) < weather)
+        for trait in range(self.traits):
+            levels = (TRAIT_LEVELS * self.uniform(generator, *sites.shape)).long()
+            state += CELLS * TRAIT_LEVELS**trait * levels
+        return state

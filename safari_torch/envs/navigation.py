@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
@@ -23,6 +24,8 @@ RADIUS, STIFFNESS, MARGIN = 0.15, 100.0, 0.001
 CONTACT_REACH = 2 * RADIUS + 20 * MARGIN
 SEEN_LANDMARKS, SEEN_AGENTS = 3, 2
 REPLAN_EVERY, LOOKAHEAD = 5, 0.25
+# The controller's matching takes cubic time: seconds for each plan at this size.
+MOST_ASSIGNED = 4000
 
 
 class World(NamedTuple):
@@ -108,8 +111,8 @@ class Navigation(Task[World]):
             rewards -= self.collision_penalty * touching.sum((1, 2)) / 2
         return World(positions, velocities, landmarks), rewards
 
-    def reference(self) -> Actor:
-        return AssignmentController(self.forces)
+    def reference(self) -> Actor | None:
+        return AssignmentController(self.forces) if self.n_agents <= MOST_ASSIGNED else None
 
     def _scatter(self, episodes: int, count: int, generator: torch.Generator) -> Tensor:
         return (2 * self.uniform(generator, episodes, count, 2) - 1) * self.half_width
@@ -120,7 +123,8 @@ class Navigation(Task[World]):
 
     def _offsets_in_reach(self, positions: Tensor) -> Tensor:
         """Offsets to enough neighbours that no contact is missed."""
-        count = 5
+        # A GPU would rather take everyone than wait for the host to check.
+        count = 5 if self.device.type == "cpu" else 128
         while True:
             offsets = self._offsets_to_others(positions, count)
             if count >= self.n_agents - 1 or offsets[:, :, -1].norm(dim=-1).min() > CONTACT_REACH:
@@ -137,8 +141,9 @@ class AssignmentController:
     def __call__(self, view: View, generator: torch.Generator) -> Tensor:
         positions, velocities, landmarks = view.state
         if view.step % REPLAN_EVERY == 0:
-            costs = torch.cdist(positions, landmarks).square().cpu().numpy()
-            matches = torch.from_numpy(np.stack([linear_sum_assignment(c)[1] for c in costs]))
+            pairs = zip(positions.cpu().numpy(), landmarks.cpu().numpy(), strict=True)
+            found = [linear_sum_assignment(cdist(*pair, "sqeuclidean"))[1] for pair in pairs]
+            matches = torch.from_numpy(np.stack(found))
             self.targets = take(landmarks, matches.to(landmarks.device)[..., None])
         next_velocities = MOMENTUM * velocities[:, :, None] + TIME_STEP * self.forces
         misses = LOOKAHEAD * next_velocities - (self.targets - positions[:, :, None])

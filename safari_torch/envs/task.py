@@ -11,6 +11,7 @@ from torch import Tensor
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.envs.actors import Actor, Noisy, Playable, View, act_randomly
 from safari_torch.errors import SettingError, require
+from safari_torch.memory import spare_bytes, too_large
 from safari_torch.seeding import stream
 
 if TYPE_CHECKING:
@@ -118,26 +119,40 @@ class Task(Simulator, Generic[State]):
 
     @torch.no_grad()
     def rollout(self, actor: Actor, episodes: int, seed: int) -> Trajectories:
+        self.check_size(episodes)
         world, choices = stream(seed, "world", self.device), stream(seed, "actor", self.device)
         free = torch.ones(
             (episodes, self.n_agents, self.n_actions), dtype=torch.bool, device=self.device
         )
         state = self.reset(episodes, world)
-        observations, actions, rewards = [self.observe(state)], [], []
+        seen, actions, rewards = self.observe(state), [], []
+        observations = seen.new_empty(episodes, self.horizon + 1, *seen.shape[1:])
+        observations[:, 0] = seen
         masks: list[Any] = [self.legal(state)]
         for step in self.track(range(self.horizon), "simulating"):
             legal = free if masks[-1] is None else masks[-1]
-            actions.append(actor(View(observations[-1], step, free[..., 0], legal, state), choices))
+            actions.append(actor(View(seen, step, free[..., 0], legal, state), choices))
             state, reward = self.step(state, actions[-1], step, world)
-            observations.append(self.observe(state))
+            observations[:, step + 1] = seen = self.observe(state)
             masks.append(self.legal(state))
             rewards.append(reward)
         return Trajectories(
-            torch.stack(observations, 1),
+            observations,
             torch.stack(actions, 1),
             torch.stack(rewards, 1),
             legal=None if masks[0] is None else torch.stack(masks, 1),
             n_actions=self.n_actions,
+        )
+
+    def check_size(self, episodes: int, key: str = "episodes") -> None:
+        """Refuse to play more episodes at once than memory holds. `key` is their setting."""
+        each = (self.horizon + 1) * self.n_agents * (4 * self.n_features + 24)
+        limit = spare_bytes(self.device)
+        most = int(limit / 2 / each)
+        require(
+            episodes * each <= limit,
+            too_large(episodes * each, f"{episodes} episodes of {self.n_agents} agents", limit)
+            + (f"; set {key}={most} or fewer" if most else "; use fewer agents or steps"),
         )
 
     def parallel_env(self) -> "ParallelEnv":

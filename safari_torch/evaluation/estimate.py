@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from safari_torch.data.excerpt import bytes_per_slot, excerpt
 from safari_torch.data.fingerprints import seen_steps
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.errors import LogError, SafariError, require
@@ -20,6 +21,7 @@ Z_90 = 1.645
 HALF_EFFORT = 0.4
 FEWEST_MOVES, MOST_UNSEEN = 400, 0.1
 NOISE_BLOCKS = 10
+MOST_COPIED = 4e8  # Bytes of a log that its halves hold
 # Value iteration adds up one agent's changes at a time. The interval allows these shares of the
 # gain, below and above, for what that misses: for lone agents, for coupled ones, and where a
 # hidden state links them.
@@ -58,8 +60,9 @@ def cross_fit(
     The learner is run on each half of the log, and judged by the other half. The whole log may
     teach more than a half, so `policy`'s own figure may widen the interval, and nothing else.
     """
-    monitor, parts = monitor or Monitor(), halves(log, learner.seed)
-    if parts is None or int(log.acted.sum()) < FEWEST_MOVES:
+    monitor, slots = monitor or Monitor(), MOST_COPIED / bytes_per_slot(log)
+    parts = halves(excerpt(log, slots, policy.horizon, learner.seed), learner.seed)
+    if parts is None or int(log.heads.sum()) < FEWEST_MOVES:
         return _no_interval(
             f"the log is too small to split. It needs {FEWEST_MOVES} moves, and "
             f"{FEWEST_EPISODES} episodes, or long ones, or {FEWEST_AGENTS} agents with own rewards."
@@ -77,7 +80,7 @@ def cross_fit(
         solution = modeller.solve(part)
         if why := _obstacle(solution):
             return _no_interval(why)
-        judges.append(judge_of(part, solution))
+        judges.append(judge_of(solution))
         try:
             policies.append(solution.policy if same else learner.fit(part))
         except SafariError as error:
@@ -102,7 +105,7 @@ def estimate(policy: Policy, log: Trajectories, seed: int = 0) -> Estimate:
         if torch.equal(seen, log.active):
             raise FittedLogError("the policy was fitted on all of this log, so it cannot judge it")
         log = log.only(~seen[..., None])
-    if int(log.acted.sum()) < FEWEST_MOVES:
+    if int(log.heads.sum()) < FEWEST_MOVES:
         return _no_interval(f"the log has under {FEWEST_MOVES} moves that the policy has not seen.")
     if policy.horizon and int(log.active[:, : policy.horizon].any(0).sum()) < policy.horizon:
         return _no_interval(f"the log does not show all of the policy's {policy.horizon} steps.")
@@ -110,7 +113,7 @@ def estimate(policy: Policy, log: Trajectories, seed: int = 0) -> Estimate:
     solution = modeller.solve(log)
     if why := _obstacle(solution):
         return _no_interval(why)
-    found = _conclude([judge_of(log, solution)(policy)], log, policy.horizon, 0.0)
+    found = _conclude([judge_of(solution)(policy)], log, policy.horizon, 0.0)
     note = f" It leaves out {int(seen.sum())} steps that the policy was fitted on."
     return replace(found, reason=found.reason + note * bool(seen.any()))
 

@@ -18,6 +18,7 @@ from safari_torch.learners.split.rollouts import asking, value
 from safari_torch.learners.team.credit import Credit
 from safari_torch.learners.team.experience import GONE
 from safari_torch.learners.team.planning import Plan, Planner
+from safari_torch.memory import blocks, by_blocks
 from safari_torch.posteriors.features import FeaturePosterior
 from safari_torch.seeding import stream
 
@@ -59,17 +60,18 @@ class Following(PessimisticHead):
 
 
 class AgentJudge:
-    """Fitted Q evaluation, with the default learner's features and regressions on `log`.
+    """Fitted Q evaluation, with the default learner's features and regressions on its log.
 
     The gain is `Σ_h E_log[V^π(ω) - Q^π(ω, logged a)]`, by the performance difference lemma. Errors
     that the two terms share cancel, so it is far steadier than the value itself.
     """
 
-    def __init__(self, log: Trajectories, solution: Solution) -> None:
-        self.log, self.findings, self.planner = log, solution.findings, solution.planner
+    def __init__(self, solution: Solution) -> None:
+        self.log = log = solution.log
+        self.findings, self.planner = solution.findings, solution.planner
         self.experience = experience = self.planner.experience
         teams = experience.teams
-        weights = log.step_weights(experience.horizon).to(teams.frame.device)
+        weights = log.step_weights(experience.horizon)
         # The planner may hold only a sample of the teams, which then stands for the rest.
         totals = weights.sum(0)[: experience.horizon] if experience.horizon else weights.sum()[None]
         sizes = teams.step.bincount(teams.active.double(), len(totals)).clamp_min(1)
@@ -151,7 +153,7 @@ class AgentJudge:
             for block in at_step.split(max(1, AGENTS_PER_BLOCK // log.n_agents)):
                 if not len(block):
                     continue
-                at = teams.episode[block].to(log.device), teams.frame[block].to(log.device)
+                at = teams.episode[block], teams.frame[block]
                 legal = log.legal[at] | ~log.legal[at].any(-1, keepdim=True)
                 found = policy.probabilities(
                     log.observations[at], step=step, present=log.present[at], legal=legal
@@ -169,17 +171,22 @@ class AgentJudge:
         """
         planner, experience = self.planner, self.experience
         moves, teams = experience.moves, experience.teams
-        arrived = planner.states.features[moves.target.where(moves.target != GONE, moves.source)]
-        terms = torch.cat([arrived, one_hot(moves.action, experience.n_actions).float()], 1)
+        arrived = moves.target.where(moves.target != GONE, moves.source)
         shares = moves.count[:, None] / experience.head_count
-        design = terms.new_zeros(len(teams), terms.shape[1]).index_add_(
-            0, moves.team, terms * shares
-        )
+
+        def terms(rows: Tensor) -> Tensor:
+            taken = one_hot(moves.action[rows], experience.n_actions)
+            return torch.cat([planner.states.features[arrived[rows]], taken], 1)
+
+        every = torch.arange(len(moves), device=shares.device)
+        design = shares.new_zeros(len(teams), terms(every[:1]).shape[1])
+        for rows in blocks(every):
+            design.index_add_(0, moves.team[rows], terms(rows) * shares[rows])
         design = design.double()
         weights = FeaturePosterior(design.T @ design).weights(
             teams.reward.double() @ design, LEVEL_RIDGE_PER_TEAM * len(teams)
         )
-        gains = terms @ weights.float()
+        (gains,) = by_blocks(lambda rows: [terms(rows) @ weights.float()], every)
         credit = Credit(gains, torch.zeros_like(gains), torch.zeros_like(teams.reward), 0.0, 0.0)
         return Planner(experience, planner.states, credit, None, None, self.findings.seasonal)
 
@@ -200,8 +207,8 @@ class TeamJudge:
         return Opinion(gain, gain, gain, experience.reward_unit * doubt, 0.0, False, True)
 
 
-def judge_of(log: Trajectories, solution: Solution) -> Callable[[Playable], Opinion]:
-    """The judge that suits the default learner's `solution` for `log`."""
+def judge_of(solution: Solution) -> Callable[[Playable], Opinion]:
+    """The judge that suits the default learner's `solution`, on its log."""
     if solution.team_model is None:
-        return AgentJudge(log, solution)
-    return TeamJudge(log, solution.team_model, solution.policy.scaling)
+        return AgentJudge(solution)
+    return TeamJudge(solution.log, solution.team_model, solution.policy.scaling)

@@ -13,8 +13,8 @@ class Backup(NamedTuple):
     """One step's regression. `unit` turns its values into the log's reward units."""
 
     belief: Belief
-    residual: float
-    effective_dimension: float
+    residual: float | Tensor
+    effective_dimension: float | Tensor
     unit: float
 
 
@@ -31,7 +31,7 @@ def backward_induction(
     regression: Regression, head: PessimisticHead, steps: Iterable[int], monitor: Monitor | None
 ) -> Decision:
     """Run `V̂_h = max_a Q̂_h` over `steps`, last step first, and return the final decision."""
-    values = None
+    values, curves = None, []
     for step in steps:
         belief, residual, dimension, unit = regression.backup(step, values)
         decision = head(belief)
@@ -39,10 +39,14 @@ def backward_induction(
         if monitor is not None:
             chosen = decision.uncertainty.gather(-1, decision.action[..., None])
             figures = {
-                "by_step/uncertainty": unit * float(chosen.mean()),
-                "by_step/bellman_residual": unit * residual,
-                "by_step/clipped_share": float(decision.clipped.float().mean()),
-                "by_step/effective_dimension": dimension,
+                "uncertainty": unit * chosen.mean(),
+                "bellman_residual": unit * residual,
+                "clipped_share": decision.clipped.float().mean(),
+                "effective_dimension": dimension,
             }
-            monitor.record(figures, step)
+            curves.append((step, figures))
+    # Read at the end, so that a GPU does not wait for the host at each step.
+    for step, figures in curves:
+        assert monitor is not None
+        monitor.record({f"by_step/{tag}": float(value) for tag, value in figures.items()}, step)
     return decision

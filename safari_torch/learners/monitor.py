@@ -23,7 +23,7 @@ class Stage:
 
 
 class Monitor:
-    """Watches a fit. This one ignores everything, and none changes what is learned."""
+    """Watches a fit, and says which processes share it. This one ignores everything."""
 
     pool = ALONE
 

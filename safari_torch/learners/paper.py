@@ -18,6 +18,7 @@ from safari_torch.learners.loop import Backup, backward_induction
 from safari_torch.learners.monitor import Monitor
 from safari_torch.learners.policy import log_fields
 from safari_torch.learners.settings import check_pessimism, resolve_device, resolve_horizon
+from safari_torch.memory import spare_bytes
 from safari_torch.posteriors.gram import GramPosterior
 from safari_torch.seeding import stream
 from safari_torch.theory.schedules import theorem_beta
@@ -27,7 +28,7 @@ LENGTHSCALE_SAMPLE = 1024
 ROUNDING_PER_RIDGE, ENOUGH_TO_AVERAGE = 1e-5, 12
 # The policy keeps a Cholesky factor for each step and action: 8 GB at this limit.
 MAX_FACTOR_ENTRIES = 10**9
-MAX_EPISODES = 15_000
+MAX_EPISODES, GRAM_COPIES = 15_000, 4
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,9 @@ class PaperSafari:
         horizon = resolve_horizon(log, self.horizon)
         if horizon is None:
             raise SettingError("algo=paper needs episodes; use algo=safari on an ongoing log")
-        _check_size(log, horizon)
-        log = log.to(resolve_device(self.device))
+        device = resolve_device(self.device)
+        _check_size(log, horizon, device)
+        log = log.to(device)
         scaling = Scaling.fit(log, self.standardize)
         sample = sample_states(log, LENGTHSCALE_SAMPLE, stream(self.seed, "lengthscale"))
         kernel = resolve_kernel(self.kernel, self.lengthscale, scaling(sample))
@@ -92,7 +94,7 @@ class PaperSafari:
         if kernel.has_lengthscale:
             monitor.chose({"lengthscale": float(kernel.lengthscale.mean())})
         return ExactPolicy(
-            **log_fields(log, horizon),
+            **log_fields(log, horizon, log.device),
             scaling=scaling,
             kernel=kernel,
             head=head,
@@ -187,13 +189,29 @@ def _logged_range(log: Trajectories, horizon: int) -> tuple[float, float]:
     return low, high if high > low else low + 1
 
 
-def _check_size(log: Trajectories, horizon: int) -> None:
-    shares = log.actions[log.acted].bincount().double() / log.acted.sum()
-    most = min(MAX_EPISODES, int((MAX_FACTOR_ENTRIES / horizon / shares.square().sum()) ** 0.5))
+def check_episodes(
+    episodes: int, horizon: int, agreement: float, values: int, device: torch.device
+) -> None:
+    """Refuse too many episodes. `agreement` is the chance that two of them take the same action,
+    and `values` the size of one population's states.
+    """
+    squared = 8 * (horizon * agreement + GRAM_COPIES)
+    linear = 8 * horizon * values / (2 * squared)
+    fitting = (linear**2 + spare_bytes(device) / squared) ** 0.5 - linear
+    most = int(min(MAX_EPISODES, (MAX_FACTOR_ENTRIES / horizon / agreement) ** 0.5, fitting))
     require(
-        len(log) <= most,
-        f"algo=paper takes at most {most} episodes of this kind, not {len(log)}, as its memory "
-        "grows with their square: use fewer, or algo=safari",
+        episodes <= most,
+        f"algo=paper takes at most {most} episodes of this kind here, not {episodes}, as its "
+        f"memory grows with their square: set data.episodes={int(0.8 * most)}, or algo=safari",
     )
+
+
+def _check_size(log: Trajectories, horizon: int, device: torch.device) -> None:
+    leaders = log.acted[:, :horizon].byte().argmax(-1, keepdim=True)
+    counts = (
+        log.actions[:, :horizon].gather(-1, leaders)[log.active[:, :horizon]].flatten().bincount()
+    )
+    agreement = float((counts / counts.sum()).square().sum())
+    check_episodes(len(log), horizon, agreement, log.n_agents * log.n_features, device)
     empty = (~log.active[:, :horizon].any(0)).nonzero().flatten().tolist()
     require(not empty, f"algo=paper regresses each step alone, but no one acts at steps {empty}")

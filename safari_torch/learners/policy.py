@@ -13,6 +13,7 @@ from safari_torch.data.labels import Labels
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.errors import PolicyError
 from safari_torch.learners.head import Decision
+from safari_torch.memory import block_size
 from safari_torch.parts import Part
 from safari_torch.seeding import allocate as allocate_shares
 from safari_torch.seeding import draw
@@ -31,7 +32,7 @@ class Advice(NamedTuple):
     unfamiliar: Any  # [..., agents], true where the state is far from any in the log
 
 
-def log_fields(log: Trajectories, horizon: int | None) -> dict[str, Any]:
+def log_fields(log: Trajectories, horizon: int | None, device: torch.device) -> dict[str, Any]:
     """What every policy keeps of the log that it was fitted on."""
     return {
         "n_features": log.n_features,
@@ -39,7 +40,7 @@ def log_fields(log: Trajectories, horizon: int | None) -> dict[str, Any]:
         "horizon": horizon,
         "occupancy": log.head_count / log.n_agents,
         "labels": log.labels,
-        "fitted_on": fingerprints(log),
+        "fitted_on": fingerprints(log).to(device),
     }
 
 
@@ -151,9 +152,9 @@ class Policy(Part):
         if not present.numel():
             nothing = states.new_zeros(legal.shape)
             return Advice(nothing, nothing, nothing, present)
-        agents = states.shape[-2]
+        size = -(-block_size(AGENTS_PER_BLOCK, states.device) // states.shape[-2])
         blocks = (
-            array.reshape(-1, *array.shape[states.ndim - 2 :]).split(-(-AGENTS_PER_BLOCK // agents))
+            array.reshape(-1, *array.shape[states.ndim - 2 :]).split(size)
             for array in (states, present, legal)
         )
         answers = [

@@ -22,9 +22,10 @@ from safari_torch.learners.team.planning import ONGOING_BACKUPS, Plan, Planner
 from safari_torch.learners.team.policy import Described, Describer, TeamPolicy
 from safari_torch.learners.team.representation import Representation, RepresentationFit
 from safari_torch.learners.team.study import Study, study_log
-from safari_torch.learners.team.surroundings import by_blocks, thin
+from safari_torch.learners.team.surroundings import thin
 from safari_torch.learners.team.survey import Findings
 from safari_torch.learners.team.tuning import Choices, tune
+from safari_torch.memory import by_blocks
 from safari_torch.pool import Pool
 from safari_torch.seeding import stream
 
@@ -38,6 +39,7 @@ class Solution(NamedTuple):
     """A policy, and the model of the log that it came from."""
 
     policy: TeamPolicy
+    log: Trajectories  # The part that was used
     findings: Findings
     planner: Planner
     team_model: TeamModel | None  # Where the policy splits like agents
@@ -161,7 +163,9 @@ class Safari:
             }
         )
         splitter, team_model = split or (None, None)
-        return Solution(policy.but(splitter=splitter), study.findings, planner, team_model)
+        return Solution(
+            policy.but(splitter=splitter), study.log, study.findings, planner, team_model
+        )
 
     def _planner(
         self, study: Study, fit: RepresentationFit, model: Representation, pool: Pool
@@ -170,7 +174,7 @@ class Safari:
         # Choosing a discount takes further loops, so each gets less of the log.
         backups = (whole.horizon or ONGOING_BACKUPS) * (4 if study.findings.persistence else 1)
         most = min(max(FEWEST_MOVES, round(self.effort * HEAD_WORK / backups)), MOST_MOVES)
-        experience, kept = whole.subset(most)
+        experience, kept = whole.subset(most, MOST_MOVES)
 
         some = thin(kept.states, FEATURE_SAMPLE, stream(self.seed, "landmarks", kept.states.device))
         visible = surroundings.encoder.visible
@@ -180,16 +184,12 @@ class Safari:
         features = DeepFeatures.fit(fixed, own, seen.crowd, hidden)
         describer = Describer(clone=model.clone, features=features)
 
-        def describe(rows: Tensor) -> Tensor:
+        def describe(rows: Tensor) -> Described:
             states = whole.states[rows]
             steps = whole.teams.step[states.team]
-            found = describer(visible(states.own), surroundings(rows), steps, states.legal)
-            return torch.cat([found.features, found.novelty[:, None], found.log_prior], 1)
+            return describer(visible(states.own), surroundings(rows), steps, states.legal)
 
-        table = by_blocks(describe, kept.states).split(
-            [len(features.rotation) + 1, 1, whole.n_actions], 1
-        )
-        described = Described(table[0].contiguous(), table[1][:, 0].clone(), table[2].clone())
+        described = Described(*by_blocks(describe, kept.states))
         reward_range = None
         if self.reward_range is not None:
             low, high = (

@@ -32,9 +32,9 @@ class FeaturePosterior:
         """`(G + λI)⁻¹`, `[..., D, D]`."""
         return (self.basis / (self.eigenvalues + ridge)[..., None, :]) @ self.basis.mT
 
-    def effective_dimension(self, ridge: float) -> float:
+    def effective_dimension(self, ridge: float) -> Tensor:
         """`log det(I + G/λ)`, summed over the regressions."""
-        return float((self.eigenvalues / ridge).log1p().sum())
+        return (self.eigenvalues / ridge).log1p().sum()
 
 
 def held_out_gains(

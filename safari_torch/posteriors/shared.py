@@ -43,7 +43,7 @@ class SharedTrend:
 
     def _given(self, shares: Tensor, moments: Tensor) -> Tensor:
         gram = torch.einsum("a,aij->ij", shares.square(), self.centred) + self.penalty
-        trend = torch.linalg.solve(gram, shares @ (moments - self.means * moments[:, :1]))
+        trend = torch.linalg.solve_ex(gram, shares @ (moments - self.means * moments[:, :1])).result
         weights = shares[:, None] * trend
         levels = moments[:, 0] / self.rows.clamp_min(1) - (weights * self.means).sum(1)
         weights[:, 0] += levels.where(self.rows > 0, levels @ self.rows / self.rows.sum())

@@ -26,6 +26,7 @@ class TunedRidge:
         self.ridges = grams.new_tensor(10.0) ** torch.linspace(
             math.log10(largest), math.log10(smallest), count, device=grams.device
         ).to(grams)
+        self.firmer = grams.new_tensor(FIRMER)
         self.optional, self.gains, self.hurdle = optional, torch.zeros_like(self.ridges), 0.0
         self.merits, self.merit_hurdle = torch.zeros_like(self.ridges), 0.0
         self.ridge = math.inf if optional else max(1.0, smallest)
@@ -74,9 +75,9 @@ class TunedRidge:
             (pull * times(covariance, pull)).sum() / ((covariance * expected).sum() + 1e-12)
         )
 
-    def explained(self, moments: Tensor, weights: Tensor) -> float:
+    def explained(self, moments: Tensor, weights: Tensor) -> Tensor:
         """By how much `weights` lower the sum of squared errors over all rows."""
-        return float((weights * (2 * moments.sum(0) - times(self.whole.gram, weights))).sum())
+        return (weights * (2 * moments.sum(0) - times(self.whole.gram, weights))).sum()
 
     def weights(self, moments: Tensor) -> Tensor:
         return self.whole.weights(moments.sum(0), self.ridge)
@@ -88,7 +89,7 @@ class TunedRidge:
         squared targets, and the first feature must be 1.
         """
         whole, moment = self.whole, moments.sum(0)
-        ridges = self.ridge * moment.new_tensor(FIRMER if allowed else FIRMER[:1])
+        ridges = self.ridge * self.firmer[: None if allowed else 1]
         weights = whole.weights(moment, ridges)
         errors = squares[:, None] - (weights * (2 * moment[:, None] - weights @ whole.gram)).sum(-1)
         eigenvalues = whole.eigenvalues[:, None]

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from safari_torch.data.checks import frame_blocks
+from safari_torch.data.excerpt import excerpt
 from safari_torch.data.trajectories import Trajectories
 
 SAMPLE, BINS, WELL_SHOWN = 1 << 19, 16, 5
@@ -58,14 +60,16 @@ def aligned(lines: list[tuple[str, str]]) -> str:
 
 class Overview:
     def __init__(self, log: Trajectories) -> None:
-        self.log, self.heads = log, log.acted.sum(-1)
+        self.log, self.heads = log, log.heads
         self.unit = "cost" if log.labels.cost else "return"
         self.returns = (-1 if log.labels.cost else 1) * log.returns()[log.active.any(1)]
-        self.action_counts = (log.actions + 1).flatten().bincount(minlength=log.n_actions + 1)[1:]
+        self.action_counts = log.heads.new_zeros(log.n_actions)
+        for at in frame_blocks(log.actions):
+            self.action_counts += log.actions[at][log.acted[at]].bincount(minlength=log.n_actions)
 
     @cached_property
     def sample(self) -> Sample:
-        log, generator = self.log, torch.Generator().manual_seed(0)
+        log, generator = excerpt(self.log, 8 * SAMPLE, None, 0), torch.Generator().manual_seed(0)
         places = log.acted.flatten().nonzero()[:, 0]
         if len(places) > SAMPLE:
             places = places[torch.randint(len(places), (SAMPLE,), generator=generator)]

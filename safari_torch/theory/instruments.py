@@ -38,7 +38,11 @@ def measure(
             "embedding_error": errors.quantile(0.95, dim=1).tolist(),
             "embedding_bound": [spectra.embedding_bound(count) for count in AGENTS],
         }
-        if isinstance(simulator, Linear) and type(policy.kernel) is UnitLinearKernel:
+        if (
+            isinstance(simulator, Linear)
+            and not simulator.traits
+            and type(policy.kernel) is UnitLinearKernel
+        ):
             span = simulator.n_features**2 * simulator.n_actions
             found["coverage"] = spectra.coverage_constant(policy, span)
     return found

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from safari_torch.envs.linear import MOODS, SITES, Linear
+from safari_torch.envs.linear import CELLS, MOODS, SITES, Linear
 from safari_torch.learners.policy import Policy
 
 
@@ -35,7 +35,7 @@ def decompose(
 
     def at_each_site(crowds: Tensor) -> Tensor:
         states = crowds[:, None].repeat(1, SITES, 1)
-        states[..., 0] = MOODS * sites + states[..., 0] % MOODS
+        states[..., 0] = states[..., 0] + MOODS * (sites - states[..., 0] % CELLS // MOODS)
         return states
 
     def ask(crowds: Tensor, step: int) -> list[Tensor]:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -23,6 +22,7 @@ from safari_torch.learners.head import at_actions
 from safari_torch.learners.monitor import Monitor
 from safari_torch.learners.policy import log_fields
 from safari_torch.learners.settings import check_effort
+from safari_torch.learners.team.experience import Table
 from safari_torch.networks.optimiser import Soap
 from safari_torch.networks.snapshots import restore, snapshot
 from safari_torch.seeding import derive_seed, draw, stream
@@ -114,7 +114,8 @@ class Explorer:
         )
 
 
-class _Batch(NamedTuple):
+@dataclass(frozen=True)
+class _Batch(Table):
     """One row for each step of each episode."""
 
     observations: Tensor
@@ -135,7 +136,7 @@ class _Training:
         changes = differenced(rewards, self.carry, settings.discount)[:, task.horizon > 1 :]
         self.unit = float(changes.std()) or 1.0
         self.policy = ReactivePolicy(
-            **log_fields(pilot, task.horizon),
+            **log_fields(pilot, task.horizon, task.device),
             scaling=Scaling.fit(pilot),
             network=Perceptron.new(task.n_features, POLICY_WIDTH, task.n_actions, generator),
             vote=method == "coma",
@@ -176,7 +177,7 @@ class _Training:
         rewards = differenced(rewards, self.carry, settings.discount)[..., None] / self.unit
         rows = torch.arange(len(batch.actions), device=task.device)
         values = torch.cat(
-            [self._values(explorer, _take(batch, some)) for some in rows.chunk(MINIBATCHES)]
+            [self._values(explorer, batch[some]) for some in rows.chunk(MINIBATCHES)]
         )
         targets = lambda_returns(
             rewards, values.unflatten(0, (episodes, -1)), settings.discount, TRACE
@@ -184,20 +185,24 @@ class _Training:
         # A first step has no earlier reward to subtract, so it is far noisier.
         weights = torch.where(rows % task.horizon == 0, (1 - self.carry) ** 2, 1.0)[:, None]
 
-        loss = partial(self._loss, explorer)
-        total = 0.0
+        total = targets.new_zeros(())
         for some in torch.randperm(len(rows), generator=self.generator, device=task.device).chunk(
             MINIBATCHES
         ):
             with torch.enable_grad():
-                errors, gain = loss(_take(batch, some), targets.flatten(0, 1)[some], weights[some])
+                errors, gain = self._loss(
+                    explorer, batch[some], targets.flatten(0, 1)[some], weights[some]
+                )
                 (errors - gain).backward()
             for optimiser, rate in zip(
                 self.optimisers, (settings.policy_rate, settings.critic_rate), strict=True
             ):
                 optimiser.step(rate * min(1, 2 * (1 - (done - 1) / settings.rounds)))
-            total += float(errors) / MINIBATCHES
-        return {"training/loss": total, "training/exploring_return": float(log.returns().mean())}
+            total += errors / MINIBATCHES
+        return {
+            "training/loss": float(total),
+            "training/exploring_return": float(log.returns().mean()),
+        }
 
     def _terms(self, batch: _Batch) -> Tensor:
         """`[rows, agents, actions]`: each agent's term of the team's Q."""
@@ -238,7 +243,3 @@ class _Training:
             # The sum over actions is the expectation of COMA's sampled gradient.
             gain = (chances * counterfactual_advantages(values, chances.detach())).sum(-1).mean()
         return (weights * errors.square()).mean(), gain + bonus
-
-
-def _take(batch: _Batch, rows: Tensor) -> _Batch:
-    return _Batch(*(part[rows] for part in batch))

@@ -67,7 +67,10 @@ def find_split(
     gains = belief.mean[moves.source, actions] - belief.mean[moves.source, moves.action]
     gain = float(part.team_sums(gains)[part.teams.active].mean())
     bend = curvature(census, census.embed(kept.moves, actions), gain)
-    crowded, noise = bend.marked or bend.loss > WORTH_A_LOOK * abs(gain), planner.gains.team_noise
+    crowded, noise = (
+        bend.marked or bend.loss > WORTH_A_LOOK * abs(gain),
+        float(planner.gains.team_noise),
+    )
     misfit = noise > MISFIT * census.reward_spread or planner.credit.persistence
     if not crowded and not (misfit and census.size > 1):
         return None
@@ -99,15 +102,15 @@ def _optimise(
 
     def loss(splitter: Splitter, _: Splitter) -> Tensor:
         nonlocal state, step
-        # Windows end at random steps, so that no step is always short-sighted.
-        shorter = int(torch.randint(WINDOW, (), generator=generator, device=generator.device))
-        end = min(last, step + WINDOW - shorter * (step == 0 and last > WINDOW))
+        end = min(last, step + WINDOW - cuts.pop() * (step == 0 and last > WINDOW))
         played = play(model, partial(_chances, model, splitter), state, range(step, end), generator)
         step, state = end % last, played.state.detach()
         state = state if step else starts(model, BATCH, generator)
         return (beta * played.doubt - played.reward) / max(model.census.reward_spread, 1e-6)
 
     updates = max(FEWEST_UPDATES, round(min(effort, 1) ** 0.5 * UPDATES))
+    # Windows end at random steps, so that no step is always short-sighted.
+    cuts = torch.randint(WINDOW, (updates,), generator=generator, device=generator.device).tolist()
     schedule = Schedule("split", updates, RATE, 0.0, at_least=updates)
     splitter = Splitter.new(model.census, generator)
     return train(splitter, loss, lambda _: 0.0, schedule, monitor)

@@ -12,7 +12,7 @@ from safari_torch.learners.team.surroundings import Surroundings, thin
 from safari_torch.pool import Pool
 
 FEWEST_TEAMS = 4
-CHECKED_AGENTS = 40_000
+CHECKED_AGENTS, UPDATES_PER_CHECKED_BATCH = 40_000, 50
 # Step h is drawn in proportion to 1 / (h + EARLY_STEPS). Early choices shape the whole episode,
 # and later ones can often be predicted by copying what the agent was already doing. This biases
 # no conditional mean.
@@ -50,6 +50,9 @@ class TeamBatches:
         self.size = max(FEWEST_TEAMS, round(agents / per_team))
         most = max(8 * self.size, round(CHECKED_AGENTS / per_team))
         self.checked = thin(self.held_out, most, generator)
+        # With batches of one shape, a GPU need not stop to tell the host their size.
+        fewest, widest = map(int, experience.move_starts.diff()[teams.active].aminmax())
+        self.width = widest if fewest == widest or generator.device.type != "cpu" else None
         self.priorities = 1 / (EARLY_STEPS + teams.step.float())
         self.cumulative = self.priorities[self.fitted].double().cumsum(0)
 
@@ -68,20 +71,28 @@ class TeamBatches:
     def draw(self) -> TeamBatch:
         return self._draw(self.fitted, self.cumulative, self.size)
 
-    def draw_checked(self) -> TeamBatch:
-        """Held-out teams, weighted by step as `draw` weights them."""
+    def draw_checked(self, updates: int) -> TeamBatch:
+        """Held-out teams, weighted by step as `draw` weights them; fewer for a short training."""
         cumulative = self.priorities[self.held_out].double().cumsum(0)
-        return self._draw(self.held_out, cumulative, len(self.checked))
+        return self._draw(
+            self.held_out,
+            cumulative,
+            min(len(self.checked), self.size * -(-updates // UPDATES_PER_CHECKED_BATCH)),
+        )
 
     def _draw(self, teams: Tensor, cumulative: Tensor, count: int) -> TeamBatch:
         # One draw from each of `count` equal strata.
         places = cumulative.new_empty(count).uniform_(generator=self.generator)
         places += torch.arange(count, device=places.device)
-        return self.of(teams[torch.searchsorted(cumulative, places / count * cumulative[-1])])
+        drawn = teams[torch.searchsorted(cumulative, places / count * cumulative[-1])]
+        if self.width is None:
+            return self.of(drawn)
+        return self._batch(drawn, *self.experience.padded_moves_of(drawn, self.width))
 
     def of(self, teams: Tensor) -> TeamBatch:
-        rows, places = self.experience.moves_of(teams)
-        moves = self.experience.moves[rows]
+        return self._batch(teams, *self.experience.moves_of(teams))
+
+    def _batch(self, teams: Tensor, moves: Moves, places: Tensor) -> TeamBatch:
         return TeamBatch(teams, moves, places, moves.count / self.experience.head_count)
 
     def actions(self, actions: Tensor) -> Tensor:

@@ -13,8 +13,8 @@ from torch.nn.functional import pad
 
 from safari_torch.learners.team.batches import TeamBatch, TeamBatches
 from safari_torch.learners.team.experience import Experience, Kept
-from safari_torch.learners.team.surroundings import ROWS_PER_BLOCK, by_blocks
 from safari_torch.learners.team.survey import Findings
+from safari_torch.memory import blocks, by_blocks
 
 REFUND_SCALE = 0.2
 
@@ -70,7 +70,7 @@ class CreditModel:
             return Credit(subset.moves.reward, refunds, torch.zeros_like(teams.reward), 0.0, 0.0)
         gains = self.gains(outputs)
         if self.findings.persistence:
-            refunds = by_blocks(lambda rows: self._design(rows) @ refund_weights, kept.moves)
+            (refunds,) = by_blocks(lambda rows: [self._design(rows) @ refund_weights], kept.moves)
         targets = self.targets[kept.teams] + self.earlier[kept.teams] @ refund_weights
         left, weights = targets - subset.team_sums(gains), self.weights[kept.teams] * teams.active
         checked = teams.active & (teams.held_out | ~teams.held_out.any())
@@ -93,6 +93,6 @@ class CreditModel:
         if not self.findings.persistence:
             return self.targets.new_zeros(len(teams), 0)
         totals = self.targets.new_zeros(len(teams), self._design(self.rows[:0]).shape[1])
-        for rows in self.rows.split(ROWS_PER_BLOCK):
+        for rows in blocks(self.rows):
             totals.index_add_(0, moves.team[rows], self._design(rows) * moves.count[rows, None])
         return totals[teams.previous] * self.batches.follows[:, None] / self.experience.head_count

@@ -97,6 +97,7 @@ class Experience:
     reward_unit: float
     own_rewards: bool
     merged: bool
+    blocks_are_episodes: bool
     agents_end: bool
     teams_end_early: bool
 
@@ -109,24 +110,38 @@ class Experience:
         """`[teams + 1]`: where each team's moves begin."""
         return pad(self.moves.team.bincount(minlength=len(self.teams)).cumsum(0), (1, 0))
 
-    def moves_of(self, teams: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows of these teams' moves, and for each its team's place in `teams`."""
+    def moves_of(self, teams: Tensor) -> tuple[Moves, Tensor]:
+        """These teams' moves, and for each its team's place in `teams`."""
         starts = self.move_starts[teams]
         sizes = self.move_starts[teams + 1] - starts
         places = torch.repeat_interleave(sizes)
         shifts = starts - (sizes.cumsum(0) - sizes)
-        return torch.arange(len(places), device=teams.device) + shifts[places], places
+        return self.moves[torch.arange(len(places), device=teams.device) + shifts[places]], places
+
+    def padded_moves_of(self, teams: Tensor, width: int) -> tuple[Moves, Tensor]:
+        """`width` moves for each team, and their places. Those that fill up have the count 0."""
+        slots = torch.arange(width, device=teams.device)
+        rows, ends = self.move_starts[teams, None] + slots, self.move_starts[teams + 1, None]
+        moves = self.moves[rows.minimum(ends - 1).flatten()]
+        places = torch.arange(len(teams), device=teams.device)[:, None].expand_as(rows)
+        return replace(moves, count=moves.count * (rows < ends).flatten()), places.flatten()
 
     def team_sums(self, values: Tensor) -> Tensor:
         """`[moves] -> [teams]`: the sum over each team's agents, divided by the head count."""
         totals = values.new_zeros(len(self.teams))
         return totals.index_add_(0, self.moves.team, values * self.moves.count / self.head_count)
 
-    def subset(self, most: int) -> tuple["Experience", Kept]:
-        """Whole blocks with about `most` moves in all, and the rows that they keep."""
+    def subset(self, wanted: int, most: int) -> tuple["Experience", Kept]:
+        """Whole blocks with about `wanted` moves in all, and the rows that they keep.
+
+        Up to `most` moves are taken to have enough blocks, and always a held-out one.
+        """
         teams, moves = self.teams, self.moves
         running = teams.block[moves.team].bincount().cumsum(0)
-        blocks = max(ENOUGH_BLOCKS, int((running <= most).sum()))
+        enough = ENOUGH_BLOCKS
+        if self.blocks_are_episodes:
+            enough = min(enough, max(2, int((running <= most).sum())))
+        blocks = max(enough, int((running <= wanted).sum()))
         active = teams.active & (teams.block < blocks)
         needed = active | (active[teams.previous] & (teams.previous != GONE))
         state_rows = needed[self.states.team].nonzero()[:, 0]

@@ -49,9 +49,9 @@ NOISE_FLOOR = 0.05
 class Fit(NamedTuple):
     weights: Tensor  # [actions, D], for every step
     by_step: Tensor  # [steps, actions, D], to add at each step
-    noise: float  # The root mean square residual of one agent
-    team_noise: float
-    dispersion: float  # While tuning: held-out errors over what the posterior expects; else 1.
+    noise: Tensor  # [], the root mean square residual of one agent
+    team_noise: Tensor
+    dispersion: Tensor  # While tuning: held-out errors over what the posterior expects; else 1.
 
 
 class Ladder:
@@ -99,6 +99,7 @@ class Ladder:
         design = by_team.sums(features, shares).view(len(teams), actions, width)
         self.has_moves = experience.team_sums(included.float()) > 0
         self.design, self.team_design = design.flatten(1), design[..., : self.team_width].flatten(1)
+        self.team_rows = max(1, int(self.has_moves.sum()))
         self.sides = torch.stack([~teams.held_out, teams.held_out]) & self.has_moves
         team_grams = torch.stack([_gram(self.team_design, side.float()) for side in self.sides])
         rows = max(100, len(teams))
@@ -109,6 +110,7 @@ class Ladder:
         self.step_teams: TunedRidge | None = None
         if seasonal and not confounded and steps > 1:
             narrow = min(self.step_width, max(2, STEP_TEAM_COLUMNS // actions))
+            self.teams_by_step = teams.step.bincount(minlength=steps).tolist()
             self.step_design = design[..., :narrow].flatten(1)
             grams = self._by_step(
                 lambda design, sides: design.T * sides[:, None] @ design, self.sides
@@ -147,16 +149,19 @@ class Ladder:
     def fit(self, targets: Tensor, team_extra: Tensor) -> Fit:
         """Regress `targets` `[moves]`. A team's target is its agents' mean plus `team_extra`."""
         experience, narrow = self.experience, self.step_width
-        centre = float(targets @ self.counts) / max(self.total, 1)
+        centre = (targets @ self.counts).double() / max(self.total, 1)
         centred = targets - centre
         weighted = centred * self.counts
-        spread = float(weighted @ centred) / max(self.total, 1)
+        summed = (weighted @ centred).double()
+        spread = summed / max(self.total, 1)
         moments = self.by_group.sums(self.features, weighted).double()
         moments = moments.view(2, experience.n_steps, experience.n_actions, -1)
         totals = moments.sum(1)
 
-        squares = experience.moves.action.bincount(weighted * centred, experience.n_actions)
-        weights = self.trend.weights(totals.sum(0), squares.double(), self.actions.ridge)
+        squares = totals.new_zeros(experience.n_actions).index_add_(
+            0, experience.moves.action, (weighted * centred).double()
+        )
+        weights = self.trend.weights(totals.sum(0), squares, self.actions.ridge)
         left = totals - times(self.grams, weights)
         if self.tuning and self.given_ridge is None:
             self.actions.tune(left, 0.0)
@@ -164,7 +169,7 @@ class Ladder:
         errors = squares - (weights * (totals + left).sum(0)).sum(1)
         weights = weights + self.actions.smoothed_weights(left, errors, self.given_ridge is None)
         explained = (weights * (2 * totals - times(self.grams, weights))).sum()
-        error = max(0.0, float(weighted @ centred - explained))
+        error = (summed - explained).clamp_min(0)
 
         team_left = torch.zeros_like(team_extra).index_add_(0, experience.moves.team, weighted)
         team_left = team_left / experience.head_count - self.design @ weights.flatten().float()
@@ -173,7 +178,7 @@ class Ladder:
             left = moments[..., :narrow] - times(self.step_rows, weights)
             if self.tuning:
                 hurdle = WORTH_A_LAYER * error + NEGLIGIBLE**2 * spread * self.total
-                self.steps.tune(left, hurdle * self.held_share)
+                self.steps.tune(left, float(hurdle) * self.held_share)
             by_step = self.steps.weights(left)
         if self.steps.ridge < math.inf:
             design = self.design.view(-1, *weights.shape)[..., :narrow]
@@ -187,14 +192,14 @@ class Ladder:
         return Fit(
             weights,
             pad(by_step, (0, weights.shape[1] - narrow)),
-            math.sqrt(variance),
+            variance.sqrt(),
             team_noise,
-            max(1.0, disagreement / variance),
+            (disagreement / variance).clamp_min(1),
         )
 
-    def _fit_teams(self, residuals: Tensor, spread: float) -> tuple[Tensor, Tensor, float]:
+    def _fit_teams(self, residuals: Tensor, spread: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The weights of layers 4 and 5 on the leading features, and the noise that they leave."""
-        residuals, rows = residuals * self.has_moves, max(1, int(self.has_moves.sum()))
+        residuals, rows = residuals * self.has_moves, self.team_rows
         if self.by_states is not None:
             # What the states alone predict is misfit, or agents joining, and no action's doing.
             misfit = self.by_states.weights(
@@ -202,15 +207,15 @@ class Ladder:
             )
             residuals = residuals - self.state_design @ misfit.float()
         residuals = residuals * self.sides
-        error, moments = float(residuals.square().sum()), (residuals @ self.team_design).double()
+        error, moments = residuals.square().sum().double(), (residuals @ self.team_design).double()
         floor = NEGLIGIBLE**2 * spread / self.experience.head_count
-        hurdle = WORTH_A_LAYER * float(residuals[1].square().sum()) + floor * int(
-            self.sides[1].sum()
-        )
+        hurdle = WORTH_A_LAYER * residuals[1].square().sum() + floor * self.sides[1].sum()
         if self.tuning:
-            self.team.tune(moments, hurdle)
+            self.team.tune(moments, float(hurdle))
             if self.by_states is not None:
-                self.team.refine(moments, error / rows, WORTH_A_LAYER * error + floor * rows)
+                self.team.refine(
+                    moments, float(error) / rows, float(WORTH_A_LAYER * error + floor * rows)
+                )
         weights = self.team.weights(moments)
         error -= self.team.explained(moments, weights)
         steps, actions = self.experience.n_steps, self.experience.n_actions
@@ -219,15 +224,15 @@ class Ladder:
             residuals = residuals - self.team_design @ weights.float() * self.sides
             moments = self._by_step(lambda design, targets: targets @ design, residuals)
             if self.tuning:
-                self.step_teams.tune(moments, hurdle)
+                self.step_teams.tune(moments, float(hurdle))
             by_step = self.step_teams.weights(moments)
             error -= self.step_teams.explained(moments, by_step)
             by_step = by_step.view(steps, actions, -1)
-        return weights.view(actions, -1), by_step, math.sqrt(max(0.0, error) / rows)
+        return weights.view(actions, -1), by_step, (error.clamp_min(0) / rows).sqrt()
 
     def _by_step(self, statistic: Callable[[Tensor, Tensor], Tensor], values: Tensor) -> Tensor:
         """`[2, steps, ...]`: a statistic of layer 5's design and `values` `[2, teams]`."""
-        sizes = self.experience.teams.step.bincount(minlength=self.experience.n_steps).tolist()
+        sizes = self.teams_by_step
         parts = zip(self.step_design.split(sizes), values.split(sizes, 1), strict=True)
         return torch.stack([statistic(rows.double(), part.double()) for rows, part in parts], 1)
 
@@ -248,8 +253,10 @@ class Ladder:
         covariance[:, :width, :width] += team_noise**2 * team.diagonal(0, 0, 2).permute(2, 0, 1)
         return covariance
 
-    def effective_dimension(self) -> float:
-        return sum(layer.whole.effective_dimension(layer.ridge) for layer in self.layers)
+    def effective_dimension(self) -> Tensor:
+        return torch.stack(
+            [layer.whole.effective_dimension(layer.ridge) for layer in self.layers]
+        ).sum()
 
     def _grams(self) -> tuple[Tensor, Tensor]:
         """`[2, actions, D, D]`, and by step their leading rows `[2, steps, actions, ·, D]`."""

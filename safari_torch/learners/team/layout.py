@@ -17,9 +17,10 @@ from safari_torch.learners.team.experience import (
     Teams,
     renumbering,
 )
+from safari_torch.memory import block_size
 
 HELD_OUT_SHARE, TIME_BLOCKS = 0.1, 40
-VALUES_PER_BLOCK = 1 << 22
+VALUES_PER_BLOCK = 1 << 20
 # Merging is used where it leaves at most this share of the agents.
 WORTH_MERGING = 0.7
 SMALLEST_BATCH = 4
@@ -74,7 +75,9 @@ class _Builder:
         self.team_at = pad(
             renumbering(observed.T.flatten())[:-1].view(observed.T.shape).T, (0, 2), value=GONE
         )
-        size = max(1, VALUES_PER_BLOCK // log.observations[0, 0].numel())
+        size = max(
+            1, block_size(VALUES_PER_BLOCK, log.device) // (log.n_agents * (log.n_features + 8))
+        )
         self.chunks = torch.arange(len(self.steps), device=log.device).split(size)
         frames = torch.arange(log.present.shape[1], dtype=torch.int32, device=log.device)[:, None]
         self.first_seen = torch.stack([frames.where(p, len(frames)).amin(0) for p in log.present])
@@ -90,18 +93,21 @@ class _Builder:
         probe = self.chunks[0].new_tensor(range(0, len(self.steps), -(-len(self.steps) // 64)))
         distinct = self._states(probe, merge=True)[0]
         self.merged = len(distinct) <= WORTH_MERGING * float(distinct.count.sum())
-        tables, rows, start = [], [], 0
+        tables, start = [], 0
+        self.rows = self.steps.new_full(
+            (len(self.steps) + 1, log.n_agents), GONE, dtype=torch.int32
+        )
         for chunk in self.chunks:
             table, groups = self._states(chunk, self.merged)
             tables.append(table)
-            rows.append((groups + start).where(groups != GONE, GONE).int())
+            self.rows[chunk] = (groups + start).where(groups != GONE, GONE).int()
             start += len(table)
-        self.rows = pad(torch.cat(rows), (0, 0, 0, 1), value=GONE)
+        states = States.join(tables)
+        del tables
         teams, held_agents = self._teams()
         moves = Moves.join(
             [self._moves(c[teams.active[c]], teams, held_agents) for c in self.chunks]
         )
-        states = States.join(tables)
 
         agents_end = bool((moves.known & (moves.target == GONE)).any())
         centre, unit, own_rewards = self._reward_scale(teams, moves, agents_end)
@@ -116,6 +122,7 @@ class _Builder:
             reward_unit=unit,
             own_rewards=own_rewards,
             merged=self.merged,
+            blocks_are_episodes=len(log) >= ENOUGH_BLOCKS,
             agents_end=agents_end,
             teams_end_early=bool(log.terminated[:, : self.last - (self.horizon is not None)].any()),
         )

@@ -14,7 +14,7 @@ from safari_torch.learners.team.credit import Credit
 from safari_torch.learners.team.experience import GONE, Experience
 from safari_torch.learners.team.ladder import Fit, Ladder
 from safari_torch.learners.team.policy import Described, widths
-from safari_torch.learners.team.surroundings import by_blocks
+from safari_torch.memory import by_blocks
 from safari_torch.pool import ALONE, Pool
 
 ONGOING_BACKUPS = 300
@@ -57,7 +57,7 @@ class Planner:
         pool: Pool = ALONE,
     ) -> None:
         self.experience, self.states, self.credit = experience, states, credit
-        self.reward_range = reward_range
+        self.reward_range, self.agents_join = reward_range, bool(experience.states.arrivals.any())
         moves, teams = experience.moves, experience.teams
         everyone, confounded = torch.ones_like(moves.known), credit.persistence > 0
         self.now = Ladder(experience, states.features, everyone, ridge, confounded, seasonal, pool)
@@ -66,9 +66,9 @@ class Planner:
         self.refunds = self.now.fit(credit.refunds, torch.zeros_like(credit.unexplained))
         self.later = self.now.for_values() if moves.known.any() else None
         self.earlier_rewards = teams.reward[teams.previous] * (teams.previous != GONE)
-        self.reward_noise = math.hypot(self.gains.noise, credit.noise)
+        self.reward_noise = math.hypot(float(self.gains.noise), credit.noise)
         self.reward_size = float(credit.gains.square().mean().sqrt()) + self.reward_noise
-        self._set_widths([1.0, self.gains.team_noise / self.reward_noise, 0.0, 0.0])
+        self._set_widths([1.0, float(self.gains.team_noise) / self.reward_noise, 0.0, 0.0])
 
     def paying(self, rewards: Tensor) -> "Planner":
         """The same planner, with other `rewards` `[moves]`."""
@@ -104,7 +104,7 @@ class Planner:
         tracked = steps if monitor is None else monitor.track(steps, "value iteration")
         backward_induction(regression, head, tracked, monitor)
         weights = torch.stack(regression.weights[::-1])
-        scales = weights.new_tensor(regression.scales[::-1])
+        scales = torch.stack(regression.scales[::-1])
         dispersion, *shares = scales[:, 3:].mean(0).tolist()
         if horizon is None:
             # Averaging also settles the cycles that a periodic task sets off.
@@ -116,8 +116,9 @@ class Planner:
     def belief(self, plan: Plan, rows: Tensor) -> Belief:
         """The plan at the states `rows`, which are in order of step, each at its own step."""
         steps = self.experience.teams.step[self.experience.states.team[rows]]
-        by_step = self.states.features[rows].split(steps.bincount().tolist())
-        mean = torch.cat([some @ plan.weights[step].float().T for step, some in enumerate(by_step)])
+        features, by_step = self.states.features, rows.split(steps.bincount().tolist())
+        weights = plan.weights.float().mT
+        mean = torch.cat([features[some] @ weights[step] for step, some in enumerate(by_step)])
         noise, legal = plan.noise.float()[steps, None], self.experience.states.legal[rows]
         return Belief(mean, noise * self.widths[rows], legal, noise * self.states.log_prior[rows])
 
@@ -168,7 +169,7 @@ class Planner:
             # Only differences matter in the long run, and the level would grow without bound.
             values = values - values.mean()
         joining = torch.zeros_like(teams.reward)
-        if states.arrivals.any():
+        if self.agents_join:
             before = teams.previous[states.team]
             joining.index_add_(0, before.clamp_min(0), values * states.arrivals * (before != GONE))
         padded = torch.cat([values, values.new_zeros(1)])
@@ -198,9 +199,9 @@ class Planner:
             covariance += self.later.covariance(*noise_shares[2:])
         values, vectors = torch.linalg.eigh(covariance)
         self.roots = (vectors * values.clamp_min(0).sqrt()[:, None]).float()
-        features, novelty, _ = self.states
-        rows = torch.arange(len(features), device=features.device)
-        self.widths = by_blocks(lambda at: widths(features[at], novelty[at], self.roots), rows)
+        (self.widths,) = by_blocks(
+            lambda features, novelty, _: [widths(features, novelty, self.roots)], *self.states
+        )
         doubt = (self.widths.square() - THIN_EVIDENCE).clamp(0, 1)
         self.doubtful = doubt.any(1).nonzero()[:, 0]
         self.doubt = doubt[self.doubtful]
@@ -225,7 +226,7 @@ class _TeamRegression:
     def __init__(self, planner: Planner, discount: float, noise: Tensor | None) -> None:
         self.planner, self.discount, self.noise = planner, discount, noise
         self.weights: list[Tensor] = []
-        self.scales: list[tuple[float, ...]] = []
+        self.scales: list[Tensor] = []
         self.carried = self.remaining = 0.0
         self.tempered = False
 
@@ -240,25 +241,22 @@ class _TeamRegression:
         self.carried = 1 + discount * planner.credit.persistence * self.carried
         self.remaining = 1 + discount * self.remaining
         weights += self.carried * weights_of(planner.gains)
-        sources = [
-            self.carried * planner.reward_noise,
-            self.carried * planner.gains.team_noise,
-            0,
-            0,
-        ]
+        own, team = self.carried * planner.reward_noise, self.carried * planner.gains.team_noise
+        later = later_team = torch.zeros_like(team)
         dispersion = planner.gains.dispersion
         if next_values is not None and planner.later is not None:
             future = planner.later.fit(*planner.future(next_values))
             weights += discount * weights_of(future)
-            sources[2:] = discount * future.noise, discount * future.team_noise
-            dispersion = future.dispersion if sources[2] > sources[0] else dispersion
-        residual = math.hypot(sources[0], sources[2])
+            later, later_team = discount * future.noise, discount * future.team_noise
+            dispersion = future.dispersion.where(later > own, dispersion)
+        residual = (own**2 + later.square()).sqrt()
         # Γ adds to the next targets' spread, so without a limit the two could feed each other.
-        noise = min(residual, self.carried * self.remaining * planner.reward_size)
-        noise = noise if self.noise is None else float(self.noise[at])
-        shares = (source / residual for source in sources)
+        noise = residual.clamp_max(self.carried * self.remaining * planner.reward_size)
+        noise = noise if self.noise is None else self.noise[at]
+        spans = (torch.full_like(noise, span) for span in (self.carried, self.remaining))
+        shares = (source / residual for source in (own, team, later, later_team))
         self.weights.append(weights)
-        self.scales.append((noise, self.carried, self.remaining, dispersion, *shares))
+        self.scales.append(torch.stack([noise, *spans, dispersion, *shares]))
         belief = Belief(
             planner.states.features @ weights.float().T,
             noise * planner.widths,

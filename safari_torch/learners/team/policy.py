@@ -1,5 +1,6 @@
 """The policy that the default learner gives."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from safari_torch.embeddings.scaling import Scaling
 from safari_torch.learners.head import Belief, Decision, PessimisticHead
 from safari_torch.learners.policy import Policy, Step
 from safari_torch.learners.split.splitter import Splitter
+from safari_torch.memory import by_blocks
 from safari_torch.networks.layers import Inputs, Network
 from safari_torch.parts import Part
 
@@ -71,14 +73,22 @@ class TeamPolicy(Policy):
             chances = self.splitter(states, present, at, legal).flatten(0, 1)
         own, legal = self.encoder.visible(states.flatten(0, 1).float()), legal.flatten(0, 1)
         steps = torch.zeros_like(excess, dtype=torch.long) + step
-        features, novelty, log_prior = self.describer(own, seen, steps, legal)
         weights, noise = self.weights[steps[:1]][0], self.noise[steps[:1]]
-        belief = Belief(
-            features.double() @ weights.T,
-            noise * widths(features, novelty + excess, self.roots).double(),
-            legal,
-            noise * log_prior.double(),
-        )
+
+        def believe(
+            own: Tensor, steps: Tensor, legal: Tensor, excess: Tensor, *seen: Tensor
+        ) -> Sequence[Tensor]:
+            features, novelty, log_prior = self.describer(own, Inputs(*seen), steps, legal)
+            novelty = novelty + excess
+            return (
+                features.double() @ weights.T,
+                widths(features, novelty, self.roots),
+                log_prior,
+                novelty,
+            )
+
+        mean, width, log_prior, novelty = by_blocks(believe, own, steps, legal, excess, *seen)
+        belief = Belief(mean, noise * width.double(), legal, noise * log_prior.double())
         if self.bounds is not None:
             low, high = self.bounds[steps[:1]].expand(present.shape[0], 2).unbind(1)
             teams = torch.arange(present.shape[0], device=present.device)[:, None].expand_as(
@@ -86,4 +96,4 @@ class TeamPolicy(Policy):
             )
             shares = present / present.sum(-1, keepdim=True).clamp_min(1)
             belief = belief._replace(bounds=(low, high), shares=shares, teams=teams.flatten())
-        return self.head(belief)._replace(novelty=novelty + excess, chances=chances)
+        return self.head(belief)._replace(novelty=novelty, chances=chances)

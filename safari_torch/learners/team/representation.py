@@ -6,7 +6,7 @@ features: the policy's values are solved for afterwards, in closed form.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -16,8 +16,8 @@ from safari_torch.learners.monitor import Monitor
 from safari_torch.learners.team.batches import TeamBatch, TeamBatches
 from safari_torch.learners.team.credit import Credit, CreditModel
 from safari_torch.learners.team.experience import GONE, Experience, Kept, Moves
-from safari_torch.learners.team.surroundings import by_blocks
 from safari_torch.learners.team.survey import Findings
+from safari_torch.memory import by_blocks
 from safari_torch.networks.layers import Network, StepReadout
 from safari_torch.networks.training import Schedule, train
 
@@ -85,7 +85,8 @@ class RepresentationFit:
             StepReadout.new(width, len(DISCOUNTS) * (actions + 1), steps, generator),
             self.credit_model.earlier.shape[1],
         )
-        schedule, checked = main_schedule(batches, effort), batches.draw_checked()
+        schedule = main_schedule(batches, effort)
+        checked = batches.draw_checked(schedule.updates)
         batches.shard(monitor.pool)
         return train(
             model,
@@ -101,12 +102,12 @@ class RepresentationFit:
     def credit(self, model: Representation, subset: Experience, kept: Kept) -> Credit:
         """The credit for the moves of `subset`, whose rows in the whole log are `kept`."""
 
-        def outputs(rows: Tensor) -> Tensor:
+        def outputs(rows: Tensor) -> Sequence[Tensor]:
             moves = self.experience.moves[rows]
             hidden = model.clone.trunk(self.surroundings(moves.source))
-            return _taken(model.gains(hidden, self._steps(moves))[:, None], moves.action)[:, 0]
+            return _taken(model.gains(hidden, self._steps(moves))[:, None], moves.action).unbind(1)
 
-        found = by_blocks(outputs, kept.moves)
+        (found,) = by_blocks(outputs, kept.moves)
         return self.credit_model.credit(found, model.refund_weights, subset, kept)
 
     def _steps(self, moves: Moves) -> Tensor:

@@ -13,6 +13,7 @@ from safari_torch.embeddings.scaling import Scaling, sample_states
 from safari_torch.learners.monitor import Monitor
 from safari_torch.learners.policy import log_fields
 from safari_torch.learners.settings import resolve_device, resolve_horizon
+from safari_torch.learners.team.budget import affordable
 from safari_torch.learners.team.experience import Experience
 from safari_torch.learners.team.layout import lay_out
 from safari_torch.learners.team.surroundings import Surroundings
@@ -26,6 +27,7 @@ LARGEST_MISS, MOST_HALVINGS = 0.05, 4
 
 @dataclass(frozen=True)
 class Study:
+    log: Trajectories  # The part that is used, on the device
     scaling: Scaling
     of_log: dict[str, Any]  # `log_fields`
     kernel: Kernel
@@ -58,7 +60,10 @@ def study_log(
 ) -> Study:
     """Scale the log, lay it out, and find out what matters in it."""
     horizon = resolve_horizon(log, horizon)
-    log = log.to(resolve_device(device))
+    whole, log = log, affordable(log, horizon, effort, seed, resolve_device(device))
+    if log.actions.shape != whole.actions.shape:
+        monitor.chose({"share_of_log": int(log.heads.sum()) / int(whole.heads.sum())})
+    of_log = log_fields(whole, horizon, log.device)
     scaling = Scaling.fit(log, standardize)
     sample = scaling(sample_states(log, SAMPLE, stream(seed, "sample")))
     resolved = resolve_kernel(kernel, lengthscale, sample)
@@ -68,7 +73,7 @@ def study_log(
     surroundings = Surroundings.fit(experience, resolved, stream(seed, "crowd", log.device))
     generator = stream(seed, "training", log.device)
     findings = survey(experience, surroundings, mean_field, effort, generator, monitor)
-    return Study(scaling, log_fields(log, horizon), resolved, experience, findings, generator)
+    return Study(log, scaling, of_log, resolved, experience, findings, generator)
 
 
 def _sharpened(kernel: Kernel, sample: torch.Tensor, landmarks: int) -> Kernel:

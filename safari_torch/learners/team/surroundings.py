@@ -1,7 +1,7 @@
 """What each logged agent saw, ready to be drawn in batches."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from gpytorch.kernels import Kernel
@@ -9,28 +9,17 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from safari_torch.embeddings.crowd import CrowdSummary
-from safari_torch.embeddings.encoder import Encoder, Neighbourhood
+from safari_torch.embeddings.encoder import NEIGHBOURS, Encoder, Neighbourhood
 from safari_torch.embeddings.finite import FiniteMeanEmbedding, blur
 from safari_torch.learners.team.experience import GONE, Experience
+from safari_torch.memory import ROWS_PER_BLOCK, block_size, blocks
 from safari_torch.networks.layers import Inputs
 
 CROWD_FEATURES, CROWD_SAMPLE = 32, 1024
-ROWS_PER_BLOCK = 1 << 13
 SAMPLE = 1 << 16
 # A column counts as a position if it is at least this slow, relative to the slowest.
 SLOW_ENOUGH = 0.25
 STILL = 2**-12
-
-
-def by_blocks(function: Callable[[Tensor], Tensor], rows: Tensor) -> Tensor:
-    """`function(rows)`, computed a cache-sized block at a time."""
-    first, *rest = rows.split(ROWS_PER_BLOCK)
-    head = function(first)
-    result = head.new_empty(len(rows), *head.shape[1:])
-    result[: len(first)] = head
-    for block, place in zip(rest, result.split(ROWS_PER_BLOCK)[1:], strict=True):
-        place.copy_(function(block))
-    return result
 
 
 def thin(rows: Tensor, most: int, generator: torch.Generator) -> Tensor:
@@ -71,14 +60,15 @@ class Surroundings:
         totals = encoder.agent_terms(states.own[:1]).new_zeros(n_teams, 1)
         heads = totals.index_add(0, states.team, states.count[:, None].double())
         totals = totals * encoder.agent_terms(states.own[:1])
-        for start in range(0, len(states), ROWS_PER_BLOCK):
-            some = states[start : start + ROWS_PER_BLOCK]
-            totals.index_add_(0, some.team, encoder.agent_terms(some.own) * some.count[:, None])
+        for own, team, count in zip(
+            *map(blocks, (states.own, states.team, states.count)), strict=True
+        ):
+            totals.index_add_(0, team, encoder.agent_terms(own) * count[:, None])
         embeddings = encoder.embed(totals, heads)
         encoder.crowd = CrowdSummary.fit(embeddings)
         crowds = encoder.crowd(embeddings).float()
         no_one = states.team.new_zeros(len(states), 0)
-        own = states.own[:, encoder.varies]
+        own = states.own if encoder.varies.all() else states.own[:, encoder.varies]
         return cls(encoder, own, states.team, crowds, no_one, own[:, None][:, :0])
 
     def __call__(self, rows: Tensor) -> Inputs:
@@ -87,10 +77,14 @@ class Surroundings:
         others = torch.cat([others, self.districts.index_select(0, rows)], 1)
         near = self.encoder.neighbourhood
         return Inputs(
-            own * self.encoder.absolute[self.encoder.varies],
+            own * self._absolute,
             self.crowds.index_select(0, self.team.index_select(0, rows)),
             others if near is None else near.offsets(own, others),
         )
+
+    @cached_property
+    def _absolute(self) -> Tensor:
+        return self.encoder.absolute[self.encoder.varies]
 
     def without_crowd(self) -> "Surroundings":
         return replace(self, encoder=self.encoder.but(crowd=None), crowds=self.crowds[:, :0])
@@ -127,15 +121,16 @@ class Surroundings:
         columns = weights.nonzero()[:, 0]
         near = Neighbourhood(columns=columns, weights=weights[columns], spread=weights * 0 + 1)
         sizes = self.team.bincount()
-        slots, found, districts = torch.arange(int(sizes.max()), device=sizes.device), [], []
-        block = max(1, SAMPLE // len(slots))
-        starts = pad(sizes.cumsum(0), (1, -1))
+        slots = torch.arange(int(sizes.max()), device=sizes.device)
+        block = max(1, block_size(ROWS_PER_BLOCK, slots.device) // len(slots))
+        starts, wide = pad(sizes.cumsum(0), (1, -1)), torch.empty_like(self.own)[:, None]
+        neighbours = self.team.new_empty(len(self.own), NEIGHBOURS, dtype=torch.int32)
         for start, size in zip(starts.split(block), sizes.split(block), strict=True):
             there = slots < size[:, None]
-            places, district = near.around(self.own[(start[:, None] + slots) * there], there)
-            found.append((places + start[:, None, None])[there].int())
-            districts.append(district[there][:, None])
-        neighbours, wide = torch.cat(found), torch.cat(districts)
+            rows = (start[:, None] + slots) * there
+            places, district = near.around(self.own[rows], there)
+            neighbours[rows[there]] = (places + start[:, None, None])[there].int()
+            wide[rows[there], 0] = district[there]
         some = slice(None, None, -(-len(neighbours) // SAMPLE))
         squares = (
             torch.cat([self.own[neighbours[some]], wide[some]], 1) - self.own[some, None]

@@ -142,8 +142,10 @@ class _Survey:
         )
         seen = seen._replace(crowd=crowd * shown.crowd)
         steps = self.experience.teams.step[moves.team] if shown.step else None
-        flags = own.new_tensor([shown.crowd, shown.neighbours, shown.place]).expand(len(moves), 3)
-        outputs = network(seen, steps, self.batches.actions(moves.action), near, flags)
+        flags = [
+            own.new_full((len(moves), 1), on) for on in (shown.crowd, shown.neighbours, shown.place)
+        ]
+        outputs = network(seen, steps, self.batches.actions(moves.action), near, *flags)
         change, own_reward, team_terms = outputs.split([own.shape[1], 1, 2], 1)
         moved = (own[moves.target] - own[moves.source]) / self.pace
         change = (change - moved) * (moves.target != GONE)[:, None]

@@ -1,0 +1,48 @@
+"""A random part of a log that is too large to use whole."""
+
+import torch
+
+from safari_torch.data.trajectories import Trajectories
+from safari_torch.seeding import stream
+
+FEWEST_EPISODES, STRETCHES = 2, 20
+
+
+def bytes_per_slot(log: Trajectories) -> int:
+    """What a copy takes for each agent at each step."""
+    return log.n_features * log.observations.element_size() + log.n_actions + 14
+
+
+def excerpt_shape(log: Trajectories, slots: float, horizon: int | None) -> tuple[int, int]:
+    """The episodes and steps of an excerpt of about `slots` agent-steps; `log`'s own if it fits."""
+    if log.actions.numel() <= slots:
+        return len(log), log.n_steps
+    teams, steps = int(slots / log.n_agents), horizon or log.n_steps
+    if log.ongoing and teams < STRETCHES * steps and steps > STRETCHES:
+        steps = max(2, teams // STRETCHES)
+    available = len(log) * (log.n_steps // steps if log.ongoing else 1)
+    return min(available, max(FEWEST_EPISODES, teams // steps)), steps
+
+
+def excerpt(log: Trajectories, slots: float, horizon: int | None, seed: int) -> Trajectories:
+    """Episodes up to `horizon`, or stretches of an ongoing log, with all of their agents."""
+    count, steps = excerpt_shape(log, slots, horizon)
+    if (count, steps) == (len(log), log.n_steps):
+        return log
+    # Each stretch keeps the observation that follows it, unless the log's own episodes lack one.
+    frames = min(steps + 1, log.present.shape[1])
+    stretches = (log.present.shape[1] - frames) // steps + 1 if log.ongoing else 1
+    active = log.active[:, : stretches * steps].unflatten(1, (stretches, steps)).flatten(0, 1).cpu()
+    order = torch.rand(len(active), generator=stream(seed, "excerpt"), device="cpu")
+    order[~active.any(1)] = 2
+    # One that reaches the last step comes first, so that the horizon stays the log's.
+    order[order.where(active[:, -1], 3).argmin()] -= bool(active[:, -1].any())
+    chosen = order.argsort()[: min(count, int(active.any(1).sum()))].sort().values[:, None]
+    times = chosen % stretches * steps + torch.arange(frames, device="cpu")
+    by_frame = ("observations", "present", "legal")
+    return log.but(
+        **{
+            name: array[chosen // stretches, times if name in by_frame else times[:, :steps]]
+            for name, array in log.arrays().items()
+        }
+    )
