@@ -21,7 +21,3 @@ hydra:
   sweep:
     dir: runs/${now:%Y-%m-%d_%H-%M-%S_%f}
     subdir: ${identity:}
-  help:
-    app_name: safari-train
-    header: "safari-train: learn a policy for a population of agents from a log.\n"
-    footer: "Example: safari-train env=none data=file data.path=log.npz\n"

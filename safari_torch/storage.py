@@ -17,14 +17,13 @@ from torch import Tensor, nn
 from safari_torch.data.labels import Labels
 from safari_torch.embeddings.kernels import KERNELS, pairwise
 from safari_torch.errors import PolicyError
-from safari_torch.files import atomic, write_text
+from safari_torch.files import RUN_SUBFOLDER, atomic, write_text
 from safari_torch.learners.policy import Policy
 from safari_torch.learners.settings import resolve_device
 from safari_torch.parts import Part
 
 FORMAT, FORMAT_VERSION = "safari-torch policy", 1
 STRUCTURE, TENSORS = "policy.json", "policy.safetensors"
-RUN_SUBFOLDER = "policy"
 # Importing these registers every kind of part.
 POLICY_MODULES = (
     "learners.exact_policy",

@@ -235,3 +235,32 @@ def test_an_installed_wheel_learns_from_mpe2_and_a_fresh_process_plays(tmp_path)
     assert Path(home).is_relative_to(tmp_path)
     assert loaded_hydra == "False"
     assert -200 < float(played) < 0
+
+
+def test_help_and_mistakes_are_answered_without_torch(tmp_path):
+    lines = [
+        "train --help",
+        "train algo.betta=1",
+        "train data=file data.path=gone",
+        "eval . env=linear env.n_agnts=3",
+        "eval . gone.csv",
+        "data gone",
+        "act . gone out.csv",
+        "export gone",
+        "report gone",
+    ]
+    code = f"""
+import sys, importlib
+for name, *words in map(str.split, {lines}):
+    sys.argv = [name, *words]
+    try:
+        importlib.import_module("safari_torch.cli." + name).main()
+    except SystemExit as stop:
+        print(stop)
+print("torch" in sys.modules)
+"""
+    shown = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert "kernel: deep, laplace" in shown
+    assert "n_agents: 15" in shown
+    assert shown.count("error: ") == len(lines) - 1
+    assert shown.endswith("False\n")

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from safari_torch.cli import words
+from safari_torch.cli.runs import check_not_worse, open_policy
 
 
 @words.command
@@ -28,12 +29,11 @@ def main() -> None:
     options = words.reader_options(settings)
     words.check_exists(arguments.run, arguments.states)
     words.check_free(arguments.out, arguments.overwrite, arguments.states)
+    check_not_worse(arguments)
 
-    from safari_torch.cli.runs import check_not_worse, open_policy  # These load torch.
-    from safari_torch.data.table.writing import write_table
+    from safari_torch.data.table.writing import write_table  # These load torch.
     from safari_torch.deployment.recommend import recommend
 
-    check_not_worse(arguments)
     table = recommend(
         open_policy(arguments),
         arguments.states,

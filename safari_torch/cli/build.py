@@ -110,10 +110,7 @@ def matched(log: Trajectories, simulator: Simulator) -> Trajectories:
     labels, wanted = log.labels, Labels.numbered(0, simulator.n_actions).actions
     if labels.actions != wanted and set(labels.actions) < set(wanted):
         require(bool(log.legal.all()), f"legal must cover the task's {len(wanted)} actions")
-        numbers = log.actions.new_tensor([*map(int, labels.actions), -1])
-        arrays: Config = log.arrays() | {"actions": numbers[log.actions], "legal": None}
-        labels = replace(labels, actions=wanted)
-        log = Trajectories(**arrays, n_actions=len(wanted), ongoing=log.ongoing, labels=labels)
+        log = log.widened(replace(labels, actions=wanted), [*map(int, labels.actions)])
     check_fits("log", log.n_features, log.n_actions, simulator)
     return log
 

@@ -3,14 +3,15 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from safari_torch.cli import words
-from safari_torch.cli.schema import ENVS, SCHEMAS, LoggedConfig
+from safari_torch.cli.runs import open_policy, read_json, run_folder
+from safari_torch.cli.schema import ENVS, SCHEMAS, EvalConfig, LoggedConfig
 from safari_torch.errors import SettingError, require
 
 EXAMPLES = (
@@ -31,40 +32,59 @@ def main() -> None:
     words.check_exists(arguments.run)
     if arguments.log:
         settings["data.path"] = arguments.log
+    request = _request(arguments.run, settings)
 
-    from safari_torch.reporting.summary import summary  # These load torch, which takes seconds.
+    from safari_torch.reporting.summary import summary  # This loads torch, which takes seconds.
 
-    metrics = _evaluate(arguments, settings)
+    metrics = _evaluate(arguments, request)
     print(json.dumps(metrics, indent=2) if arguments.json else summary(metrics))
 
 
-def _evaluate(arguments: argparse.Namespace, settings: dict[str, Any]) -> dict[str, Any]:
-    from safari_torch.cli.build import build_log, build_simulator, check_fits
-    from safari_torch.cli.runs import open_policy, read_json, run_folder
-    from safari_torch.data.load import load_trajectories
-    from safari_torch.evaluation.estimate import FittedLogError, estimate
-    from safari_torch.evaluation.simulate import EPISODES, evaluate
-    from safari_torch.reporting.summary import log_metrics
+class _Request(NamedTuple):
+    seed: int
+    episodes: int
+    device: str
+    env: dict[str, Any]
+    path: str | None
+    data: dict[str, Any]  # How to read `path`, or else the log to generate, if any
 
-    file = run_folder(arguments.run) / "config.yaml"
+
+def _request(run: Path, settings: dict[str, Any]) -> _Request:
+    file = run_folder(run) / "config.yaml"
     trained = yaml.safe_load(file.read_bytes()) if file.exists() else {}
     seed = _whole("seed", settings.pop("seed", trained.get("seed", 0)))
-    episodes = _whole("eval.episodes", settings.pop("eval.episodes", EPISODES))
-    policy = open_policy(arguments, settings.pop("device", "auto"))
-    kind, path = settings.pop("data", "file"), settings.pop("data.path", None)
+    episodes = _whole("eval.episodes", settings.pop("eval.episodes", EvalConfig.episodes))
+    device = settings.pop("device", "auto")
+    kind, path, data = settings.pop("data", "file"), settings.pop("data.path", None), {}
     env = _take("env", settings, trained.get("env", {"name": "none"}) if path is None else None)
-    simulator = build_simulator(env, policy.device)
-
-    stored, log = read_json(arguments.run, "metrics.json"), None
     if path is not None:
-        options = {"ongoing": policy.horizon is None, **words.reader_options(settings)}
-        log = load_trajectories(Path(path), like=policy.labels, **options)
+        data = words.reader_options(settings)
+        words.check_exists(Path(path))
     elif kind != "file":
-        # Another seed than the run's, whose log the policy was fitted on.
-        data = {"name": kind, "seed": seed + 1, "ongoing": policy.horizon is None}
         require(kind != "coma", "safari-eval takes data=random, medium, expert or mixed")
-        log = build_log({"data": _checked("data", LoggedConfig, data, settings)}, simulator)
+        ongoing = {} if "data.ongoing" in settings else {"ongoing": None}
+        # Another seed than the run's, whose log the policy was fitted on.
+        data = _checked("data", LoggedConfig, {"name": kind, "seed": seed + 1}, settings) | ongoing
     require(path is not None or not settings, f"there is no key {next(iter(settings), '')}")
+    return _Request(seed, episodes, device, env, path, data)
+
+
+def _evaluate(arguments: argparse.Namespace, request: _Request) -> dict[str, Any]:
+    from safari_torch.cli.build import build_log, build_simulator, check_fits
+    from safari_torch.data.load import load_trajectories
+    from safari_torch.evaluation.estimate import FittedLogError, estimate
+    from safari_torch.evaluation.simulate import evaluate
+    from safari_torch.reporting.summary import log_metrics
+
+    seed, episodes, device, env, path, data = request
+    policy = open_policy(arguments, device)
+    simulator, log = build_simulator(env, policy.device), None
+    stored = read_json(arguments.run, "metrics.json")
+    options = data | {"ongoing": policy.horizon is None} if data.get("ongoing") is None else data
+    if path is not None:
+        log = load_trajectories(Path(path), like=policy.labels, **options)
+    elif data:
+        log = build_log({"data": options}, simulator)
     require(bool(log or simulator or stored), "give a log, or a simulator such as env=navigation")
     metrics = {key: stored.get(key) for key in ("behaviour_return", "estimate", "totals")}
     metrics["judged_on"] = "the run's own log, by cross-fitting" if metrics["estimate"] else None
@@ -73,7 +93,7 @@ def _evaluate(arguments: argparse.Namespace, settings: dict[str, Any]) -> dict[s
             found = estimate(policy, log, seed)
             metrics = {
                 **log_metrics(log, policy.horizon, found),
-                "judged_on": path or f"data={kind}",
+                "judged_on": path or f"data={data['name']}",
             }
         except FittedLogError:
             if not metrics["estimate"]:

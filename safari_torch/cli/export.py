@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from safari_torch.cli import words
+from safari_torch.cli.runs import check_not_worse, open_policy
 
 FILES = ("policy.onnx", "policy.pt2")
 
@@ -22,12 +23,11 @@ def main() -> None:
     onnx, program = ((arguments.out or arguments.run) / name for name in FILES)
     for file in (onnx, program):
         words.check_free(file, arguments.overwrite)
+    check_not_worse(arguments)
 
-    from safari_torch.cli.runs import check_not_worse, open_policy  # These load torch.
-    from safari_torch.deployment.export import export, input_dtype
+    from safari_torch.deployment.export import export, input_dtype  # These load torch.
     from safari_torch.reporting.overview import aligned
 
-    check_not_worse(arguments)
     policy = open_policy(arguments)
     export(policy, onnx, program)
     dtype, labels = str(input_dtype(policy)).removeprefix("torch."), policy.labels

@@ -9,12 +9,13 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from safari_torch.cli.runs import read_json
 from safari_torch.errors import SettingError, require
-from safari_torch.files import write_text
+from safari_torch.files import RUN_SUBFOLDER, write_text
 
 CHECKPOINTS = "checkpoints"
 OUTPUTS = (
-    "policy",
+    RUN_SUBFOLDER,
     "metrics.json",
     CHECKPOINTS,
     "comparison.json",
@@ -28,7 +29,7 @@ EVENTS = "events.out.tfevents.*"
 
 def finished(folder: Path, identity: str) -> dict[str, Any] | None:
     """The metrics of this very job, if it has finished. Refuses a folder that is another's."""
-    claim = _read(folder / CLAIM)
+    claim = read_json(folder, CLAIM)
     if claim.get("identity") != identity:
         # A job that stopped before it had a checkpoint leaves nothing to keep.
         for name in OUTPUTS[:3] if "identity" in claim else (*OUTPUTS, CLAIM):
@@ -37,7 +38,7 @@ def finished(folder: Path, identity: str) -> dict[str, Any] | None:
                 f"{folder} already holds {name}, from another config, log or source; "
                 "choose another hydra.run.dir",
             )
-    return _read(folder / "metrics.json") or None
+    return read_json(folder, "metrics.json") or None
 
 
 @contextmanager
@@ -55,10 +56,3 @@ def claimed(folder: Path, identity: str) -> Iterator[None]:
         write_text(folder / CLAIM, json.dumps({"identity": identity}))
         yield
         shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
-
-
-def _read(file: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(file.read_bytes())) if file.exists() else {}
-    except (ValueError, TypeError) as error:
-        raise SettingError(f"{file} is damaged; choose another hydra.run.dir") from error

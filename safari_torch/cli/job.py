@@ -26,7 +26,7 @@ from safari_torch.envs.task import Task
 from safari_torch.errors import SettingError, require
 from safari_torch.evaluation.estimate import cross_fit
 from safari_torch.evaluation.simulate import Evaluation, Evaluator
-from safari_torch.files import write_text
+from safari_torch.files import RUN_SUBFOLDER, write_text
 from safari_torch.learners.monitor import Monitor
 from safari_torch.learners.paper import PaperSafari, check_episodes
 from safari_torch.learners.policy import Policy
@@ -36,7 +36,6 @@ from safari_torch.reporting.board import Board, progress
 from safari_torch.reporting.comparison import compare
 from safari_torch.reporting.overview import aligned, reading
 from safari_torch.reporting.summary import log_metrics
-from safari_torch.storage import RUN_SUBFOLDER
 from safari_torch.theory.instruments import measure
 
 PREVIEW_AGENTS = 600

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from safari_torch.cli import words
+from safari_torch.cli.runs import read_json
 
 
 @words.command
@@ -21,7 +22,6 @@ def main() -> None:
         words.check_free(arguments.out, arguments.overwrite)
     page = arguments.out or folder / "report.html"
 
-    from safari_torch.cli.runs import read_json
     from safari_torch.reporting.pages import write_run_page
     from safari_torch.reporting.sweep_report import write_sweep_report
 

@@ -1,16 +1,20 @@
-"""Reading a run folder."""
+"""Reading a run folder. Only opening its policy imports torch."""
 
 import json
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from safari_torch.errors import PolicyError, import_named
-from safari_torch.learners.policy import Policy
-from safari_torch.storage import RUN_SUBFOLDER, load_policy
+from safari_torch.files import RUN_SUBFOLDER
+
+if TYPE_CHECKING:
+    from safari_torch.learners.policy import Policy
 
 
-def open_policy(arguments: Namespace, device: str = "cpu") -> Policy:
+def open_policy(arguments: Namespace, device: str = "cpu") -> "Policy":
+    from safari_torch.storage import load_policy
+
     kernel = arguments.kernel and import_named("--kernel", arguments.kernel)
     return load_policy(arguments.run, kernel=kernel, device=device)
 
@@ -23,7 +27,7 @@ def run_folder(path: Path) -> Path:
 
 
 def read_json(run: Path, name: str) -> dict[str, Any]:
-    """One of a run's JSON files; empty for a policy that was saved on its own."""
+    """One of a run's JSON files; empty where there is none, as for a policy saved on its own."""
     file = run_folder(run) / name
     try:
         return dict(json.loads(file.read_bytes())) if file.exists() else {}

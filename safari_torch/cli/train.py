@@ -36,6 +36,7 @@ TEXT_KEYS = (
     "hydra.run.dir",
     "hydra.sweep.dir",
 )
+HELP = {"-h", "--help"}
 OBJECTIVES = ("estimate", "return", "score")
 MISTAKES = (SafariError, HydraException, OmegaConfBaseException, OSError)
 
@@ -51,12 +52,36 @@ def main() -> None:
     # Hydra then raises its errors, instead of printing them with tracebacks.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     sys.argv[1:] = map(respelled, sys.argv[1:])
+    if HELP & set(sys.argv):
+        print(_help())
+        sys.argv[1:] = [word for word in sys.argv[1:] if word not in HELP] + ["--cfg", "job"]
     # Users' tasks, kernels and logging policies are imported from where the command was typed.
     sys.path.append(str(Path.cwd()))
     try:
         hydra.main(str(config_folder()), "config", version_base="1.3")(_run)()
     except MISTAKES as error:
         sys.exit(f"error: {one_line(error)}")
+
+
+def _help() -> str:
+    """What comes before the config. Hydra's own listing of the groups takes over a second."""
+    groups = sorted(
+        path for path in config_folder().iterdir() if path.is_dir() and path.name != "hydra"
+    )
+    choices = (
+        f"  {group.name}: {', '.join(sorted(f.stem for f in group.glob('*.yaml')))}"
+        for group in groups
+    )
+    return "\n".join(
+        [
+            "safari-train: learn a policy for a population of agents from a log.",
+            "Example: safari-train env=none data=file data.path=log.npz",
+            "Sweep with -m, and see --hydra-help for Hydra's other flags.",
+            "\nChoose with group=choice:",
+            *choices,
+            "\nSet any of these with key.subkey=value:",
+        ]
+    )
 
 
 def respelled(word: str) -> str:

@@ -36,7 +36,8 @@ def excerpt(log: Trajectories, slots: float, horizon: int | None, seed: int) -> 
     order = torch.rand(len(active), generator=stream(seed, "excerpt"), device="cpu")
     order[~active.any(1)] = 2
     # One that reaches the last step comes first, so that the horizon stays the log's.
-    order[order.where(active[:, -1], 3).argmin()] -= bool(active[:, -1].any())
+    if active[:, -1].any():
+        order[order.where(active[:, -1], 2).argmin()] = -1
     chosen = order.argsort()[: min(count, int(active.any(1).sum()))].sort().values[:, None]
     times = chosen % stretches * steps + torch.arange(frames, device="cpu")
     by_frame = ("observations", "present", "legal")

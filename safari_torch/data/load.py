@@ -52,8 +52,8 @@ def _named_like(log: Trajectories, like: Labels) -> Trajectories:
     bare = Labels.numbered(log.n_features, log.n_actions)
     if log.labels == bare:
         if log.n_actions < len(like.actions) and log.legal.all():
-            arrays: dict[str, Any] = log.arrays() | {"legal": None}
-            return Trajectories(**arrays, n_actions=len(like.actions), ongoing=log.ongoing)
+            wider = Labels.numbered(log.n_features, len(like.actions))
+            return log.widened(wider, list(range(log.n_actions)))
     elif like.options and (log.labels.features, log.labels.actions) != (
         like.features,
         like.actions,

@@ -190,6 +190,16 @@ class Trajectories:
             labels=self.labels,
         )
 
+    def widened(self, labels: Labels, numbers: list[int]) -> "Trajectories":
+        """The log with `labels`' actions, of which its own are those at `numbers`."""
+        actions = self.actions
+        if numbers != list(range(self.n_actions)):
+            actions = actions.new_tensor([*numbers, -1])[actions]
+        arrays: dict[str, Any] = self.arrays() | {"actions": actions, "legal": None}
+        return Trajectories(
+            **arrays, n_actions=len(labels.actions), ongoing=self.ongoing, labels=labels
+        )
+
     def _check_shapes(self) -> None:
         for name, array, axes in (
             ("observations", self.observations, ["episodes", "steps", "agents", "features"]),
