@@ -57,12 +57,13 @@ def by_episodes(scratch):
 
 
 def _write_large(folder, task, agents, episodes, batch):
-    """A log that is written a batch at a time. Navigation's repeats each batch ten times."""
+    """Navigation's random log or the epidemic's medium one, written a batch at a time."""
     folder.mkdir()
-    repeats, files = 10 if task == "navigation" else 1, {}
+    files = {}
     for start in range(0, episodes, batch):
-        if start // batch % repeats == 0:
-            log = TASKS[task](agents).collect("random", batch, SEED + start)
+        log = TASKS[task](agents).collect(
+            "random" if task == "navigation" else "medium", batch, SEED + start
+        )
         for name in ("observations", "actions", "rewards"):
             part = getattr(log, name).numpy()
             if name not in files:

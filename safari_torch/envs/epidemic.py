@@ -1,10 +1,11 @@
 """An SIS epidemic, whose optimum and policy values follow from dynamic programming."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv1d
+from torch.fft import irfft, rfft
 
 from safari_torch.envs.actors import Actor, Playable, View
 from safari_torch.envs.task import Task
@@ -12,6 +13,9 @@ from safari_torch.envs.task import Task
 FIRST_INFECTED, CONTAGION, RECOVERY = 0.6, 0.81, 0.3
 DISTANCING_COST = 0.5
 DISTANCING_GRID = 21
+# Dynamic programming takes time and memory that grow with the square of the agents. Above the
+# first limit a policy's return is sampled, and above the second there is no reference.
+MOST_EXACT, MOST_SOLVED = 300, 2000
 
 
 def binomial(trials: Tensor, chance: Tensor, most: int) -> Tensor:
@@ -38,7 +42,10 @@ class Epidemic(Task[Tensor]):
         self, n_agents: int = 30, horizon: int = 50, device: torch.device | str = "cpu"
     ) -> None:
         super().__init__(n_agents, horizon, device)
-        self.counts = torch.arange(n_agents + 1, dtype=torch.float64, device=self.device)
+
+    @cached_property
+    def counts(self) -> Tensor:
+        return torch.arange(self.n_agents + 1, dtype=torch.float64, device=self.device)
 
     def reset(self, episodes: int, generator: torch.Generator) -> Tensor:
         return self.uniform(generator, episodes, self.n_agents) < FIRST_INFECTED
@@ -54,20 +61,22 @@ class Epidemic(Task[Tensor]):
         chance = torch.where(state, 1 - RECOVERY, risk)
         return self.uniform(generator, *state.shape) < chance, -infected - DISTANCING_COST * actions
 
-    def reference(self) -> Actor:
+    def reference(self) -> Actor | None:
         def act(view: View, generator: torch.Generator) -> Tensor:
             chance = self._optimum[1][view.step, view.state.sum(-1, keepdim=True)]
             return (~view.state & (self.uniform(generator, *view.state.shape) < chance)).long()
 
-        return act
+        return act if self.n_agents <= MOST_SOLVED else None
 
     def logging_policy(self, quality: str) -> Actor:
         return DistancingHabit(self) if quality == "medium" else super().logging_policy(quality)
 
-    def optimal_return(self) -> float:
-        return self._optimum[0]
+    def optimal_return(self) -> float | None:
+        return self._optimum[0] if self.n_agents <= MOST_SOLVED else None
 
-    def exact_return(self, policy: Playable) -> float:
+    def exact_return(self, policy: Playable) -> float | None:
+        if self.n_agents > MOST_EXACT:
+            return None
         # In population k the first k agents are infected, so the last agent stands for the
         # susceptible and the first for the infected.
         populations = self.observe(self.counts[:-1] < self.counts[:, None])
@@ -75,7 +84,7 @@ class Epidemic(Task[Tensor]):
         for step in self.track(range(self.horizon)[::-1], "evaluating exactly"):
             chances = policy.probabilities(populations, step=step)
             distancing = torch.as_tensor(chances).to(self.counts)[..., 1]
-            values = self._backup(values, distancing[:, -1], distancing[:, 0])
+            values = self._backup(distancing[:, -1], distancing[:, 0])(values)
         return self._at_start(values)
 
     @cached_property
@@ -83,21 +92,21 @@ class Epidemic(Task[Tensor]):
         """The best return, and the susceptible's chance of distancing `[step, count]`."""
         grid = torch.linspace(0, 1, DISTANCING_GRID, dtype=torch.float64, device=self.device)
         values, plan = torch.zeros_like(self.counts), []
+        backups = [self._backup(chance, grid[0]) for chance in grid]
         for _ in range(self.horizon):
-            values, best = self._backup(values, grid[:, None], grid[0]).max(0)
+            values, best = torch.stack([backup(values) for backup in backups]).max(0)
             plan.append(grid[best])
         return self._at_start(values), torch.stack(plan[::-1])
 
-    def _backup(self, values: Tensor, healthy_away: Tensor, infected_away: Tensor) -> Tensor:
-        """One Bellman step over infected counts, given each group's chance of distancing."""
+    def _backup(self, healthy_away: Tensor, infected_away: Tensor) -> Callable[[Tensor], Tensor]:
+        """The Bellman step over infected counts, given each group's chance of distancing."""
         size, share = self.n_agents, self.counts / self.n_agents
         cost = share + DISTANCING_COST * ((1 - share) * healthy_away + share * infected_away)
         remain = binomial(self.counts, self.counts.new_tensor(1 - RECOVERY), size)
         caught = binomial(size - self.counts, CONTAGION * share * (1 - healthy_away), size)
-        # after[k, j] is the expected value once j are caught: Σ_i remain[k, i] · values[i + j].
-        padded = torch.cat([values, values.new_zeros(size)])
-        after = conv1d(padded[None], remain[:, None])
-        return (caught * after).sum(-1) - cost
+        # The next count is their sum, which never passes the size, so nothing wraps around.
+        moves = irfft(rfft(remain) * rfft(caught), size + 1)
+        return lambda values: moves @ values - cost
 
     def _at_start(self, values: Tensor) -> float:
         start = binomial(self.counts[-1], self.counts.new_tensor(FIRST_INFECTED), self.n_agents)
