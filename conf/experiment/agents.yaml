@@ -2,13 +2,12 @@
 # No curse of many agents.
 defaults:
   - /hydra/shared/theory_task
-  - override /kernel: rbf
   - _self_
 
 data:
-  episodes: ${sized:60,10}
+  episodes: ${sized:1000,10}
 eval:
-  episodes: ${sized:4,2}
+  episodes: ${sized:20,2}
 figure:
   title: Sub-optimality and its bound, by agents
   x: env.n_agents

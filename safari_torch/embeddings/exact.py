@@ -7,7 +7,7 @@ import torch
 from gpytorch.kernels import Kernel, RBFKernel
 from torch import Tensor, nn
 
-from safari_torch.embeddings.kernels import pairwise
+from safari_torch.embeddings.kernels import UnitLinearKernel, pairwise
 from safari_torch.memory import block_size
 
 # Pair values are made and summed a block at a time, while the block is still in the cache.
@@ -61,6 +61,12 @@ class MeanEmbedding(nn.Module):
         symmetric = right is None
         first = shares(left, left_present)
         second = first if right is None else shares(right, right_present)
+        if type(self.kernel) is UnitLinearKernel and self.kernel.active_dims is None:
+            # Its embedding is a short vector, so no pair of agents need be formed.
+            ours, theirs = (
+                share[:, None] @ self.kernel.features(x) for x, share in (first, second)
+            )
+            return ours[:, 0] @ theirs[:, 0].T
         block_sums = (self._rbf if self._is_plain_rbf(left, second[0]) else self._any)(
             first, second
         )

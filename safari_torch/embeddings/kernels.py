@@ -25,8 +25,12 @@ class UnitLinearKernel(Kernel):
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
         """`[..., n, d]` and `[..., m, d]` give `[..., n, m]`, or `[..., n]` with `diag`."""
-        u1, u2 = (normalize(pad(x / self.lengthscale, (0, 1), value=1.0), dim=-1) for x in (x1, x2))
+        u1, u2 = self.features(x1), self.features(x2)
         return (u1 * u2).sum(-1) if diag else u1 @ u2.mT
+
+    def features(self, states: Tensor) -> Tensor:
+        """`u`: `[..., n, d] -> [..., n, d + 1]`."""
+        return normalize(pad(states / self.lengthscale, (0, 1), value=1.0), dim=-1)
 
 
 class NeuralTangentKernel(UnitLinearKernel):

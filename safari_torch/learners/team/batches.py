@@ -11,7 +11,8 @@ from safari_torch.learners.team.experience import GONE, Experience, Moves
 from safari_torch.learners.team.surroundings import Surroundings, thin
 from safari_torch.pool import Pool
 
-FEWEST_TEAMS = 4
+# A batch has at least 4 teams, or 2 where each has this many moves and would overflow the cache.
+HUGE_TEAM = 2500
 CHECKED_AGENTS, UPDATES_PER_CHECKED_BATCH = 40_000, 50
 # Step h is drawn in proportion to 1 / (h + EARLY_STEPS). Early choices shape the whole episode,
 # and later ones can often be predicted by copying what the agent was already doing. This biases
@@ -46,8 +47,8 @@ class TeamBatches:
         self.fitted = (teams.active & ~teams.held_out).nonzero()[:, 0]
         held_out = (teams.active & teams.held_out).nonzero()[:, 0]
         self.held_out = held_out if len(held_out) else self.fitted
-        per_team = len(experience.moves) / int(teams.active.sum())
-        self.size = max(FEWEST_TEAMS, round(agents / per_team))
+        self.per_team = per_team = len(experience.moves) / int(teams.active.sum())
+        self.size = max(4 if per_team < HUGE_TEAM else 2, round(agents / per_team))
         most = max(8 * self.size, round(CHECKED_AGENTS / per_team))
         self.checked = thin(self.held_out, most, generator)
         # With batches of one shape, a GPU need not stop to tell the host their size.

@@ -21,7 +21,7 @@ from safari_torch.memory import by_blocks
 from safari_torch.networks.layers import Network, StepReadout
 from safari_torch.networks.training import Schedule, train
 
-UPDATES, FEWEST_UPDATES, MOST_PASSES = 4500, 300, 25
+UPDATES, FEWEST_UPDATES, MOST_PASSES, MOST_DRAWN = 4500, 300, 25, 20_000_000
 TEAMS_PER_BATCH, FEWEST_AGENTS, MOST_AGENTS = 64, 512, 2400
 WIDTHS, RATE = [64, 64, 64], 1.5e-2
 # Weight decay forgets an update after this many passes over the log.
@@ -39,9 +39,10 @@ def main_batches(experience: Experience, generator: torch.Generator) -> TeamBatc
 
 
 def main_schedule(batches: TeamBatches, effort: float) -> Schedule:
-    """Smaller logs get fewer updates and more weight decay."""
+    """Smaller logs get fewer updates and more weight decay, and huge teams fewer updates."""
     per_pass = max(1.0, len(batches.fitted) / batches.size)
-    updates = max(FEWEST_UPDATES, round(effort * min(UPDATES, MOST_PASSES * per_pass)))
+    most = min(UPDATES, MOST_PASSES * per_pass, MOST_DRAWN / (batches.size * batches.per_team))
+    updates = max(FEWEST_UPDATES, round(effort * most))
     decay = min(LARGEST_DECAY, 1 / (RATE * MEMORY_IN_PASSES * per_pass))
     return Schedule("training", updates, RATE, decay, at_least=updates // 3)
 
