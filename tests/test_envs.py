@@ -162,3 +162,26 @@ def test_the_linear_task_meets_the_papers_assumptions():
     even = torch.linalg.eigvalsh(torch.kron(root @ root.T, root @ root.T)).repeat(3) * 500 / 108
     assert moves.norm(dim=0).sum() <= even.log1p().sum().sqrt()
     assert spectra.min() > 1e-6
+
+
+def test_the_linear_tasks_traits_are_uniform_and_change_no_value():
+    plain, task = Linear(), Linear(traits=2)
+    log = task.collect("medium", 200)
+    traits = log.observations[..., 6:].flatten(0, 2)
+    assert traits.mean(0).tolist() == pytest.approx([0.5, 0.5], abs=0.02)
+    assert torch.corrcoef(traits.T)[0, 1].abs() < 0.03
+    state, actions = task.reset(50, seeded()), log.actions[:50, 0]
+    cells = task.observe(state)[..., :6].argmax(-1)
+    assert torch.equal(task.optimal_q(state, 0), plain.optimal_q(cells, 0))
+    (after, paid), expected = (
+        task.step(state, actions, 0, seeded()),
+        plain.step(cells, actions, 0, seeded()),
+    )
+    assert torch.equal(paid, expected[1])
+    assert torch.equal(task.observe(after)[..., :6], plain.observe(expected[0]))
+
+
+def test_huge_tasks_go_without_what_would_not_finish():
+    assert Navigation(5000).reference() is None
+    assert Epidemic(5000).optimal_return() is Epidemic(5000).reference() is None
+    assert Epidemic(500).exact_return(None) is None

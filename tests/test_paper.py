@@ -107,3 +107,16 @@ def test_pessimism_helps_where_coverage_is_poor():
 def test_a_log_too_large_is_refused():
     with pytest.raises(SafariError, match="at most 15000 episodes"):
         PaperSafari().fit(random_log(20_000, steps=1, agents=2))
+
+
+def test_own_reward_is_the_first_acting_agents():
+    log = random_log(15)
+    own = torch.rand(log.actions.shape, generator=seeded(), dtype=torch.float64)
+    present = log.present.clone()
+    present[:5, :, 0] = False
+    leaders = torch.cat([own[:5, :, 1], own[5:, :, 0]])
+    found = PaperSafari(own_reward=True).fit(log.but(rewards=own, present=present))
+    expected = PaperSafari().fit(log.but(rewards=leaders, present=present))
+    torch.testing.assert_close(*(p.q_values(log.observations[:, 0], 0) for p in (found, expected)))
+    with pytest.raises(SafariError, match="each agent's reward"):
+        PaperSafari(own_reward=True).fit(log)

@@ -11,6 +11,7 @@ eval:
 figure:
   title: Sub-optimality and its bound, by agents
   x: env.n_agents
+  series: algo.own_reward
   y: [suboptimality, bound]
   log: true
 hydra:
@@ -18,4 +19,5 @@ hydra:
   sweeper:
     params:
       env.n_agents: ${sized:'10,30,100,300,1000','3,6'}
+      algo.own_reward: true,false
       seed: ${sized:'1,2,3','1'}

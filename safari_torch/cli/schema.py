@@ -119,6 +119,7 @@ class PaperConfig:
     schedule: str | None = None
     decay: float | None = None
     delta: float = 0.05
+    own_reward: bool = False
 
 
 @dataclass

@@ -49,6 +49,8 @@ class PaperSafari:
         ridge: The paper's λ.
         horizon: H, by default the longest episode.
         standardize: Scale each state column to variance 1, and centre each step's targets.
+        own_reward: Regress the representative's own reward, as the theorem's `r(ω, a)` is, and
+            not the team's, in which its action counts for one n-th.
         reward_range: The rewards that map to 0 and 1, by default the log's extremes.
     """
 
@@ -64,6 +66,7 @@ class PaperSafari:
     delta: float = 0.05
     seed: int = 0
     device: str | torch.device = "auto"
+    own_reward: bool = False
 
     def __post_init__(self) -> None:
         check_pessimism(self.beta, self.ridge, self.reward_range)
@@ -81,8 +84,11 @@ class PaperSafari:
         scaling = Scaling.fit(log, self.standardize)
         sample = sample_states(log, LENGTHSCALE_SAMPLE, stream(self.seed, "lengthscale"))
         kernel = resolve_kernel(self.kernel, self.lengthscale, scaling(sample))
-        low, high = self.reward_range or _logged_range(log, horizon)
-        regression = _StepRegression(self, log, horizon, scaling, kernel, low, high - low, monitor)
+        rewards = _own_rewards(log) if self.own_reward else log.team_rewards
+        low, high = self.reward_range or _logged_range(log, rewards, horizon)
+        regression = _StepRegression(
+            self, log, rewards, horizon, scaling, kernel, low, high - low, monitor
+        )
         beta = self.beta
         if self.schedule is not None:
             sizes = len(log), horizon, log.n_features, log.n_actions
@@ -110,6 +116,7 @@ class _StepRegression:
 
     settings: PaperSafari
     log: Trajectories
+    rewards: Tensor  # [E, T]
     horizon: int
     scaling: Scaling
     kernel: Kernel
@@ -160,7 +167,7 @@ class _StepRegression:
     def _targets(self, step: int, next_values: Tensor | None) -> tuple[Tensor, Tensor]:
         """Each episode's mapped reward plus next value, and whether that is known."""
         log = self.log
-        rewards = (log.team_rewards[:, step] - self.low) / self.span
+        rewards = (self.rewards[:, step] - self.low) / self.span
         if next_values is None:
             return rewards, log.active[:, step]
         # After a true end each step pays 0 in the user's units, so the shift is no bonus for
@@ -181,8 +188,20 @@ def _without(crowds: Tensor, present: Tensor, leader: Tensor) -> tuple[Tensor, T
     return crowds.take_along_dim(slots[..., None], 1), present.gather(1, slots)
 
 
-def _logged_range(log: Trajectories, horizon: int) -> tuple[float, float]:
-    rewards = log.team_rewards[:, :horizon][log.active[:, :horizon]]
+def _of_leaders(log: Trajectories, values: Tensor) -> Tensor:
+    """`[E, T, n] -> [E, T]`: the values of the first agents who act."""
+    return values.gather(-1, log.acted.byte().argmax(-1, keepdim=True))[..., 0]
+
+
+def _own_rewards(log: Trajectories) -> Tensor:
+    require(
+        log.rewards.ndim == 3, "own_reward needs each agent's reward, but the log has the team's"
+    )
+    return _of_leaders(log, log.rewards).where(log.active, 0).double()
+
+
+def _logged_range(log: Trajectories, rewards: Tensor, horizon: int) -> tuple[float, float]:
+    rewards = rewards[:, :horizon][log.active[:, :horizon]]
     low, high = float(rewards.min()), float(rewards.max())
     if log.terminated[:, : horizon - 1].any():
         low, high = min(low, 0.0), max(high, 0.0)
@@ -207,10 +226,7 @@ def check_episodes(
 
 
 def _check_size(log: Trajectories, horizon: int, device: torch.device) -> None:
-    leaders = log.acted[:, :horizon].byte().argmax(-1, keepdim=True)
-    counts = (
-        log.actions[:, :horizon].gather(-1, leaders)[log.active[:, :horizon]].flatten().bincount()
-    )
+    counts = _of_leaders(log, log.actions)[:, :horizon][log.active[:, :horizon]].bincount()
     agreement = float((counts / counts.sum()).square().sum())
     check_episodes(len(log), horizon, agreement, log.n_agents * log.n_features, device)
     empty = (~log.active[:, :horizon].any(0)).nonzero().flatten().tolist()

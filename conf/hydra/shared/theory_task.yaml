@@ -1,5 +1,5 @@
 # @package _global_
-# What the theory's experiments share: Algorithm 1 to the letter, on a task that meets its assumptions.
+# What the theory's experiments share: Algorithm 1 with nothing rescaled, on a task that meets its assumptions.
 defaults:
   - override /env: linear
   - override /algo: paper
@@ -8,6 +8,7 @@ defaults:
 
 algo:
   beta: 0.25
+  own_reward: true
   standardize: false
   reward_range: [0, 1]
 kernel:
