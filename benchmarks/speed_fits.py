@@ -18,7 +18,7 @@ SEED, PEER_SEEDS = 11, (11, 12, 13)
 TASKS = {"navigation": Navigation, "epidemic": Epidemic}
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 BEST_PEERS = {"random": "d3rlpy-cql", "medium": "d3rlpy-bc", "expert": "d3rlpy-bc"}
-EFFORTS = (0.05, 0.1, 0.15, 0.25)
+EFFORTS = (0.05, 0.08, 0.11, 0.15, 0.25)
 
 
 def fit(path, task, agents, episodes, device):

@@ -1,5 +1,6 @@
 """SOAP (Vyas et al., 2024): Adam, run in the eigenbasis of each matrix's gradient covariance."""
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -10,10 +11,13 @@ COVARIANCE_EVERY, BASIS_EVERY = 2, 50
 
 
 class Soap:
-    """On networks this small it needs about a third of Adam's time for the same loss."""
+    """On networks this small it needs about a third of Adam's time for the same loss.
 
-    def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
-        self.states = [_State(parameter) for parameter in parameters if parameter.numel()]
+    With a `pace` above 1 it refreshes its bases that much more often.
+    """
+
+    def __init__(self, parameters: Iterable[Tensor], weight_decay: float, pace: float = 1) -> None:
+        self.states = [_State(parameter, pace) for parameter in parameters if parameter.numel()]
         self.weight_decay, self.updates = weight_decay, 0
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -50,17 +54,19 @@ class Soap:
 
 
 class _State:
-    def __init__(self, parameter: Tensor) -> None:
+    def __init__(self, parameter: Tensor, pace: float) -> None:
         self.parameter = parameter
+        self.covariance_every = math.ceil(COVARIANCE_EVERY / pace)
+        self.basis_every = math.ceil(BASIS_EVERY / pace)
         self.mean, self.squares = torch.zeros_like(parameter), torch.zeros_like(parameter)
         self.covariances = [parameter.new_zeros(size, size) for size in parameter.shape]
         self.bases: list[Tensor] = []
 
     def observe(self, gradient: Tensor, update: int) -> None:
-        if update % COVARIANCE_EVERY == 0:
+        if update % self.covariance_every == 0:
             self.covariances[0].addmm_(gradient, gradient.T, beta=COVARIANCE)
             self.covariances[1].addmm_(gradient.T, gradient, beta=COVARIANCE)
-        if update % BASIS_EVERY == 0 or not self.bases:
+        if update % self.basis_every == 0 or not self.bases:
             # In float32 the solver can fail on the many zero rows that dead units leave.
             bases = [
                 torch.linalg.eigh(c.double())[1].to(c.dtype).contiguous() for c in self.covariances

@@ -23,13 +23,17 @@ Model = TypeVar("Model", bound=nn.Module)
 
 @dataclass(frozen=True)
 class Schedule:
-    """The rate rises, then falls linearly to 0 at `updates`. No stop comes before `at_least`."""
+    """The rate rises, then falls linearly to 0 at `updates`. No stop comes before `at_least`.
+
+    A `pace` above 1 makes the optimiser's bases and the target network keep up more closely.
+    """
 
     name: str
     updates: int
     rate: float
     weight_decay: float
     at_least: int = 0
+    pace: float = 1.0
 
 
 def train(
@@ -74,7 +78,7 @@ class _Loop(Generic[Model]):
         self.parameters: list[Tensor] = list(model.parameters())
         self.trailing: list[Tensor] = list(self.target.parameters())
         self.averaged: list[Tensor] = list(self.average.parameters())
-        self.optimiser = Soap(self.parameters, schedule.weight_decay)
+        self.optimiser = Soap(self.parameters, schedule.weight_decay, schedule.pace)
         self.parts = {
             name: getattr(self, name)
             for name in ("model", "target", "average", "best", "optimiser")
@@ -106,7 +110,8 @@ class _Loop(Generic[Model]):
         warming = self.schedule.rate * self.update / (WARM_UP * self.schedule.updates)
         self.optimiser.step(min(warming, self.slope * (self.end + 1 - self.update)))
         self.total += batch_loss
-        torch._foreach_lerp_(self.trailing, self.parameters, 1 / min(self.update, TARGET_WINDOW))
+        window = min(self.update, TARGET_WINDOW / self.schedule.pace)
+        torch._foreach_lerp_(self.trailing, self.parameters, 1 / window)
         torch._foreach_lerp_(
             self.averaged, self.parameters, 1 / max(1, AVERAGED_SHARE * self.update)
         )

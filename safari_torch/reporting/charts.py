@@ -26,8 +26,8 @@ STYLE: Any = {
 MOST_NAMED, LONGEST_LABEL = 10, 40
 
 
-def short(text: str) -> str:
-    return printable(text if len(text) <= LONGEST_LABEL else f"{text[: LONGEST_LABEL - 1]}…")
+def short(text: str, most: int = LONGEST_LABEL) -> str:
+    return printable(text if len(text) <= most else f"{text[: most - 1]}…")
 
 
 def chart(draw: Callable[..., object], panels: int = 1, height: float = 2.6) -> str:

@@ -143,9 +143,9 @@ def _finished(draw: Callable[[Axes], None], axes: Axes) -> None:
             axis.set_major_formatter("{x:g}")
             axis.set_minor_formatter(NullFormatter())
     handles, labels = axes.get_legend_handles_labels()
-    axes.figure.legend(
-        handles, map(short, labels), loc="outside lower center", ncols=2, frameon=False
-    )
+    columns = 2 if max(map(len, labels), default=0) < 36 else 1
+    labels = [short(label, 60) for label in labels]
+    axes.figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
 
 
 def _spread(values: np.ndarray) -> Any:
