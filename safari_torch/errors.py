@@ -32,10 +32,14 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
-        raise SafariError(
-            f'this needs {module}; install it with: pip install "safari-torch[{extra}]" '
-            f'(in a clone: pip install ".[{extra}]")'
-        ) from error
+        raise missing_extra(module.partition(".")[0], extra) from error
+
+
+def missing_extra(package: str, extra: str) -> SafariError:
+    return SafariError(
+        f'this needs {package}; install it with: pip install "safari-torch[{extra}]" '
+        f'(in a clone: pip install ".[{extra}]")'
+    )
 
 
 def import_named(key: str, name: str) -> Any:

@@ -264,3 +264,8 @@ print("torch" in sys.modules)
     assert "n_agents: 15" in shown
     assert shown.count("error: ") == len(lines) - 1
     assert shown.endswith("False\n")
+
+
+def test_a_missing_plug_in_names_its_extra():
+    error = MissingConfigException("Could not find it", "hydra/launcher/joblib")
+    assert 'pip install "safari-torch[joblib]"' in train.one_line(error)

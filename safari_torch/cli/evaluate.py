@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,6 +58,15 @@ def _request(run: Path, settings: dict[str, Any]) -> _Request:
     device = settings.pop("device", "auto")
     kind, path, data = settings.pop("data", "file"), settings.pop("data.path", None), {}
     env = _take("env", settings, trained.get("env", {"name": "none"}) if path is None else None)
+    if (
+        path is None
+        and env["name"] == "none"
+        and trained.get("env", {}).get("name") == "pettingzoo"
+    ):
+        print(
+            "To play the run's own task, give env=pettingzoo env.factory=... again.",
+            file=sys.stderr,
+        )
     if path is not None:
         data = words.reader_options(settings)
         words.check_exists(Path(path))

@@ -13,7 +13,7 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException, OverrideParseException
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -22,7 +22,7 @@ from safari_torch.cli.folder import FAILURE, claimed, finished
 from safari_torch.cli.identity import identity
 from safari_torch.cli.schema import register
 from safari_torch.cli.words import read_value
-from safari_torch.errors import LogError, SafariError, require
+from safari_torch.errors import LogError, SafariError, missing_extra, require
 from safari_torch.files import write_text
 
 # Keys that take any name below them, which Hydra would otherwise want a plus sign for.
@@ -37,6 +37,12 @@ TEXT_KEYS = (
     "hydra.sweep.dir",
 )
 HELP = {"-h", "--help"}
+PLUG_INS = {
+    "hydra/launcher/joblib": ("hydra-joblib-launcher", "joblib"),
+    "hydra/launcher/submitit_local": ("hydra-submitit-launcher", "slurm"),
+    "hydra/launcher/submitit_slurm": ("hydra-submitit-launcher", "slurm"),
+    "hydra/sweeper/optuna": ("hydra-optuna-sweeper", "optuna"),
+}
 OBJECTIVES = ("estimate", "return", "score")
 MISTAKES = (SafariError, HydraException, OmegaConfBaseException, OSError)
 
@@ -59,6 +65,8 @@ def main() -> None:
     sys.path.append(str(Path.cwd()))
     try:
         hydra.main(str(config_folder()), "config", version_base="1.3")(_run)()
+    except BrokenPipeError:  # The reader, such as head, has seen enough.
+        sys.exit(1)
     except MISTAKES as error:
         sys.exit(f"error: {one_line(error)}")
 
@@ -116,6 +124,9 @@ def respelled(word: str) -> str:
 
 def one_line(error: BaseException) -> str:
     """The error and its cause, without Hydra's and OmegaConf's accounts of their internals."""
+    missing = error.missing_cfg_file if isinstance(error, MissingConfigException) else None
+    if missing in PLUG_INS:
+        error = missing_extra(*PLUG_INS[missing])
     text: str = str(error)
     if isinstance(error, OverrideParseException):
         text = f"cannot read {error.override!s}: {text}"
