@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hydra import compose, initialize_config_dir
+from hydra.errors import MissingConfigException
 from mpe2 import simple_spread_v4
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator

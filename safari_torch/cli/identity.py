@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ INCIDENTAL = (
     "small",
     "trial",
 )
+# A sweep reads so large a log once, and again only if it changes.
+WORTH_REMEMBERING = 1 << 26
 PATH_KEYS = (("data", "path"), ("data", "policy"), ("data", "columns", "file"))
 CODE_KEYS = (("env", "factory"), ("kernel", "_target_"), ("data", "policy"))
 
@@ -31,9 +34,16 @@ def identity(config: dict[str, Any]) -> str:
     for place, pattern in sources:
         for file in sorted(place.glob(pattern)) if place.is_dir() else [place]:
             if file.is_file():
-                with file.open("rb") as handle:
-                    digest.update(hashlib.file_digest(handle, "sha256").digest())
+                found = file.stat()
+                read = _digest if found.st_size > WORTH_REMEMBERING else _digest.__wrapped__
+                digest.update(read(file.absolute(), found.st_size, found.st_ctime_ns))
     return digest.hexdigest()[:16]
+
+
+@cache
+def _digest(file: Path, *version: int) -> bytes:
+    with file.open("rb") as handle:
+        return hashlib.file_digest(handle, "sha256").digest()
 
 
 def _parts(name: str) -> tuple[str, ...]:

@@ -1,10 +1,12 @@
 """The three text files of the paper's sample code: one episode a line, as a JSON list."""
 
 import json
+import math
 from pathlib import Path
 
 import numpy as np
 
+from safari_torch.data.checks import check_size
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.errors import LogError
 
@@ -30,6 +32,10 @@ def read_paper_files(folder: Path) -> Trajectories:
             )
     frames, agents = max(map(len, states)), states[0].shape[1]
     steps = max(done.size for done in actions)
+    check_size(
+        8 * len(states) * frames * (math.prod(states[0].shape[1:]) + 2 * agents),
+        "its padded episodes",
+    )
 
     def padded(episodes: list[np.ndarray], length: int, fill: float) -> np.ndarray:
         result = np.full((len(episodes), length, *episodes[0].shape[1:]), fill, np.float64)
