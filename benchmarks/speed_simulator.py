@@ -5,8 +5,8 @@ import torch
 from cases import PEER_PYTHON, install_peer
 from meter import call, seconds
 
-# VMAS gets batches up to where it stops gaining, or would not fit in memory.
-BATCHES = {15: (1024, 4096, 16384, 65536), 100: (512, 2048, 8192)}
+# VMAS gains from larger batches, so it gets them until a step takes minutes or many GB.
+BATCHES = {15: (1024, 4096, 16384, 65536, 262144), 100: (512, 2048, 8192)}
 OUR_BATCHES = {15: (256, 2048), 100: (64, 512), 1000: (1, 16), 10_000: (1, 4)}
 
 

@@ -16,7 +16,7 @@ from commands import command
 
 QUICK = "env=linear env.horizon=2 algo=paper eval.episodes=3 eval.picture=false eval.estimate=false"
 EXPERIMENTS = {"figure1": 4, "figure2": 8, "figure3": 3, "episodes": 2, "spectra": 4}
-EXPERIMENTS |= {"horizon": 2, "agents": 2, "pessimism": 6}
+EXPERIMENTS |= {"horizon": 2, "agents": 4, "pessimism": 6}
 
 
 @pytest.fixture(autouse=True)

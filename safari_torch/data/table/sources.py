@@ -16,7 +16,7 @@ from safari_torch.data.table.options import TableOptions
 from safari_torch.data.table.text import name_key
 from safari_torch.errors import LogError, import_extra
 
-TEXT, PARQUET = (".csv", ".tsv", ".tab", ".txt"), (".parquet", ".pq")
+PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SEPARATORS = ",;\t|"
 ROWS_ABOVE_HEADER, HEAD_CHARACTERS = 100, 1 << 20
