@@ -1,5 +1,6 @@
 """Whole commands: their usual work, their help, their errors and their refusals."""
 
+import re
 import zipfile
 
 import numpy as np
@@ -61,7 +62,7 @@ def errors(scratch):
 
 def refusals(scratch):
     """With memory capped at 2 GB."""
-    yield "Job", "s", "Peak, GB", "Message"
+    yield "Job", "s", "Peak, GB", "Message", "The size that it names, s"
     many, liar = scratch / "many.npz", scratch / "liar.npz"
     Linear(2, 2).collect("random", 100_000).save(many)
     with zipfile.ZipFile(liar, "w") as archive, archive.open("observations.npy", "w") as member:
@@ -74,4 +75,8 @@ def refusals(scratch):
         "A small file that declares a huge array": ("env=none", "data=file", f"data.path={liar}"),
     }.items():
         usage = command("train", *words, f"hydra.run.dir={scratch / 'run'}", cap=2, fails=True)
-        yield name, usage.seconds, usage.peak, usage.output.splitlines()[-1]
+        message, followed = usage.output.splitlines()[-1], ""
+        if setting := re.search(r"data\.episodes=\d+", message):
+            folder = f"hydra.run.dir={scratch / str(len(name))}"
+            followed = command("train", *words, setting[0], folder, cap=2).seconds
+        yield name, usage.seconds, usage.peak, message, followed

@@ -17,6 +17,10 @@ class SettingError(SafariError):
     """A setting with a value that it cannot take."""
 
 
+class TooLargeError(SettingError):
+    """A fit that needs more memory than the process has."""
+
+
 class PolicyError(SafariError):
     """A stored policy that cannot be read, or a query that does not fit the policy."""
 

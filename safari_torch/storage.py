@@ -4,6 +4,7 @@ import copy
 import hashlib
 import json
 import os
+import secrets
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
@@ -43,20 +44,31 @@ def save_policy(policy: Policy, path: str | os.PathLike[str], *, overwrite: bool
         raise PolicyError(f"{folder} is in use; save the policy into a new or empty folder")
     writer = _Writer(policy.n_features)
     tree = writer.describe(policy, "policy")
-    payload = safetensors.torch.save(writer.tensors)
-    digest = hashlib.sha256(payload).hexdigest()
-    header = {"format": FORMAT, "format_version": FORMAT_VERSION, "sha256": digest}
+
+    def write(tensors: Path) -> str:
+        """Stream the tensors to their file, and return the text of the JSON file."""
+        tensors.touch()
+        usual_mode = tensors.stat().st_mode
+        try:
+            safetensors.torch.save_file(writer.tensors, tensors)
+        except safetensors.SafetensorError as error:
+            raise OSError(f"cannot write the policy to {folder}: {error}") from error
+        tensors.chmod(usual_mode)
+        with tensors.open("rb") as handle:
+            digest = hashlib.file_digest(handle, "sha256").hexdigest()
+        header = {"format": FORMAT, "format_version": FORMAT_VERSION, "sha256": digest}
+        return json.dumps({**header, "tensors": tensors.name, "tree": tree})
+
     if not replacing:
         with atomic(folder) as draft:
             draft.mkdir()
-            (draft / TENSORS).write_bytes(payload)
-            (draft / STRUCTURE).write_text(json.dumps({**header, "tensors": TENSORS, "tree": tree}))
+            (draft / STRUCTURE).write_text(write(draft / TENSORS))
         return
     # The JSON file names its tensors, so replacing it switches policies in one step.
-    name = f"policy-{digest[:12]}.safetensors"
+    name = f"policy-{secrets.token_hex(6)}.safetensors"
     with atomic(folder / name) as draft:
-        draft.write_bytes(payload)
-    write_text(folder / STRUCTURE, json.dumps({**header, "tensors": name, "tree": tree}))
+        structure = write(draft)
+    write_text(folder / STRUCTURE, structure)
     for stale in (folder / TENSORS, *folder.glob(f"policy-{'[0-9a-f]' * 12}.safetensors")):
         if stale.name != name:
             stale.unlink(missing_ok=True)
@@ -104,11 +116,17 @@ def load_policy(
 class _Writer:
     def __init__(self, n_features: int) -> None:
         self.tensors: dict[str, Tensor] = {}
+        self.places: set[int] = set()
         self.n_features = n_features
 
     def describe(self, value: Any, key: str) -> Any:
         if isinstance(value, Tensor):
-            self.tensors[key] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
+            value = value.detach().cpu().contiguous()
+            # Safetensors refuses shared memory. Copying everything would double a large policy.
+            place = value.untyped_storage().data_ptr()
+            whole = value.nbytes == value.untyped_storage().nbytes() and place not in self.places
+            self.places.add(place)
+            self.tensors[key] = value if whole else value.clone()
             return {"tensor": key}
         if isinstance(value, Part):
             fields = {name: getattr(value, name) for name in value.field_names}

@@ -202,3 +202,8 @@ def test_a_gpu_policy_acts_the_same_on_the_cpu(name, tmp_path):
     assert policy.device.type == "cuda"
     reloaded = load_policy(tmp_path).q_values(states, 0)
     torch.testing.assert_close(reloaded, policy.q_values(states, 0), atol=1e-2, rtol=1e-2)
+
+
+def test_a_stored_policy_is_as_readable_as_any_other_file(tmp_path):
+    PaperSafari().fit(random_log()).save(tmp_path / "policy")
+    assert len({file.stat().st_mode for file in (tmp_path / "policy").iterdir()}) == 1

@@ -173,3 +173,9 @@ def test_a_cap_on_memory_is_noticed():
     code = "from safari_torch.memory import spare_bytes; print(spare_bytes())"
     shell = ["sh", "-c", 'ulimit -d 2000000; exec "$0" -c "$1"', sys.executable, code]
     assert 1e9 < int(subprocess.check_output(shell)) < 2e9
+
+
+def test_a_finished_fit_is_kept_when_its_estimate_would_not_fit(monkeypatch):
+    log, learner = random_log(60), PaperSafari()
+    monkeypatch.setattr(budget, "spare_bytes", lambda device: 0)
+    assert "too little memory" in cross_fit(learner, log, learner.fit(log)).reason

@@ -31,6 +31,7 @@ from safari_torch.learners.monitor import Monitor
 from safari_torch.learners.paper import PaperSafari, check_episodes
 from safari_torch.learners.policy import Policy
 from safari_torch.learners.settings import resolve_horizon
+from safari_torch.learners.team.budget import most_bytes_per_move
 from safari_torch.pool import Pool
 from safari_torch.reporting.board import Board, progress
 from safari_torch.reporting.comparison import compare
@@ -121,7 +122,7 @@ class Job:
                     task.n_agents * task.n_features,
                 )
                 check_episodes(data["episodes"], horizon, 1 / task.n_actions, values, self.device)
-            task.check_size(data["episodes"], "data.episodes")
+            task.check_size(data["episodes"], "data.episodes", most_bytes_per_move(task.n_features))
         task.check_size(self.wanted["episodes"], "eval.episodes")
 
     def _get_log(self, horizon: int | None) -> None:

@@ -144,11 +144,14 @@ class Task(Simulator, Generic[State]):
             n_actions=self.n_actions,
         )
 
-    def check_size(self, episodes: int, key: str = "episodes") -> None:
-        """Refuse to play more episodes at once than memory holds. `key` is their setting."""
-        each = (self.horizon + 1) * self.n_agents * (4 * self.n_features + 24)
-        limit = spare_bytes(self.device)
-        most = int(limit / 2 / each)
+    def check_size(self, episodes: int, key: str = "episodes", later: int = 0) -> None:
+        """Refuse to play more episodes at once than memory holds.
+
+        The message names `key`, and a size that leaves `later` bytes for each move.
+        """
+        slots, limit = (self.horizon + 1) * self.n_agents, spare_bytes(self.device)
+        each = slots * (4 * self.n_features + 24)
+        most = int(limit / 2 / (each + slots * later))
         require(
             episodes * each <= limit,
             too_large(episodes * each, f"{episodes} episodes of {self.n_agents} agents", limit)

@@ -10,7 +10,7 @@ import torch
 from safari_torch.data.excerpt import bytes_per_slot, excerpt
 from safari_torch.data.fingerprints import seen_steps
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.errors import LogError, SafariError, require
+from safari_torch.errors import LogError, SafariError, TooLargeError, require
 from safari_torch.evaluation.folds import FEWEST_AGENTS, FEWEST_EPISODES, halves
 from safari_torch.evaluation.judge import Opinion, judge_of
 from safari_torch.learners.monitor import Monitor
@@ -77,7 +77,10 @@ def cross_fit(
     same = replace(learner, horizon=policy.horizon) == modeller
     judges, policies = [], []
     for part in monitor.track(parts, "cross-fitting"):
-        solution = modeller.solve(part)
+        try:
+            solution = modeller.solve(part)
+        except TooLargeError:
+            return _no_interval("too little memory is left to model half of the log.")
         if why := _obstacle(solution):
             return _no_interval(why)
         judges.append(judge_of(solution))

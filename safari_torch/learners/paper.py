@@ -221,7 +221,7 @@ def check_episodes(
     require(
         episodes <= most,
         f"algo=paper takes at most {most} episodes of this kind here, not {episodes}, as its "
-        f"memory grows with their square: set data.episodes={int(0.8 * most)}, or algo=safari",
+        f"memory grows with their square: set data.episodes={int(0.7 * most)}, or algo=safari",
     )
 
 

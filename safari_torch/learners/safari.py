@@ -17,6 +17,7 @@ from safari_torch.learners.monitor import Monitor
 from safari_torch.learners.settings import check_effort, check_pessimism
 from safari_torch.learners.split.model import TeamModel
 from safari_torch.learners.split.search import find_split
+from safari_torch.learners.team.budget import MOST_MOVES
 from safari_torch.learners.team.experience import Kept
 from safari_torch.learners.team.planning import ONGOING_BACKUPS, Plan, Planner
 from safari_torch.learners.team.policy import Described, Describer, TeamPolicy
@@ -31,7 +32,7 @@ from safari_torch.seeding import stream
 
 DEEP_LANDMARKS, FIXED_LANDMARKS, FEATURE_SAMPLE = 32, 192, 4096
 # The closed-form head takes whole episodes, up to this many moves times backups.
-HEAD_WORK, FEWEST_MOVES, MOST_MOVES = 60_000_000, 30_000, 1_500_000
+HEAD_WORK, FEWEST_MOVES = 60_000_000, 30_000
 PREVIEW_EFFORT = 0.05
 
 

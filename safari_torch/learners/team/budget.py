@@ -4,13 +4,20 @@ import torch
 
 from safari_torch.data.excerpt import bytes_per_slot, excerpt, excerpt_shape
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.errors import require
+from safari_torch.errors import TooLargeError
 from safari_torch.learners.team.layout import WORTH_MERGING
 from safari_torch.memory import spare_bytes, too_large
 
 # At an effort of 1, training draws fewer moves than this holds, or about twice as many.
 TABLE_BYTES = 1.5e9
-PROBED_TEAMS = 16
+# The head takes at most so many moves, at so many bytes each.
+MOST_MOVES, HEAD_BYTES = 1_500_000, 500
+INDEX_BYTES, PROBED_TEAMS = 4, 16
+
+
+def most_bytes_per_move(n_features: int) -> int:
+    """What a move with a row of its own takes, in the tables and in the head."""
+    return _table_bytes(n_features) + HEAD_BYTES
 
 
 def affordable(
@@ -20,23 +27,26 @@ def affordable(
 
     The budget does not depend on the machine, so neither does the policy.
     """
-    budget, copy = TABLE_BYTES * max(1, effort), bytes_per_slot(log)
-    table = (12 * log.n_features + 100) * log.head_count / log.n_agents
-    table *= float(log.active.float().mean())
-    if table * log.actions.numel() > budget / 10:
-        table = 4 + table * _distinct_share(log)
-    slots = float(log.actions.numel())
-    if table * slots > budget:
-        slots, table = budget / (table + copy), table + copy
+    budget, slots = TABLE_BYTES * max(1, effort), float(log.actions.numel())
+    rows, row = int(log.heads.sum()) / slots, _table_bytes(log.n_features)
+    if rows * row * slots > budget / 100:
+        rows *= _distinct_share(log)
+    slot = INDEX_BYTES + rows * row
+    if slot * slots > budget:
+        slot += bytes_per_slot(log)
+        slots = budget / slot
     episodes, steps = excerpt_shape(log, slots, horizon)
-    episode, spare = table * steps * log.n_agents, spare_bytes(device)
-    fewer = f"data.episodes={min(int(spare / 2 / episode), len(log) - 1)}"
-    advice = fewer if 2 * episode < spare else "a shorter algo.horizon, or use fewer agents"
-    require(
-        episodes * episode <= spare,
-        too_large(episodes * episode, "the fit's tables", spare) + f"; set {advice}",
-    )
+    size, spare = steps * log.n_agents, spare_bytes(device)
+    needed = episodes * size * slot + min(episodes * size * rows, MOST_MOVES) * HEAD_BYTES
+    fewer = min(int(spare / 2 / size / (slot + rows * HEAD_BYTES)), len(log) - 1)
+    advice = f"data.episodes={fewer}" if fewer else "a shorter algo.horizon, or use fewer agents"
+    if needed > spare:
+        raise TooLargeError(f"{too_large(needed, 'the fit', spare)}; set {advice}")
     return excerpt(log, slots, horizon, seed).to(device)
+
+
+def _table_bytes(n_features: int) -> int:
+    return 12 * n_features + 100
 
 
 def _distinct_share(log: Trajectories) -> float:
