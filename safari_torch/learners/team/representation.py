@@ -22,8 +22,9 @@ from safari_torch.networks.layers import Network, StepReadout
 from safari_torch.networks.training import Schedule, train
 
 UPDATES, FEWEST_UPDATES, MOST_PASSES, MOST_DRAWN = 4500, 300, 25, 20_000_000
-# A shorter training changes the network faster, and what trails it must keep up.
-UNHURRIED = 1500
+# A training that a low effort cuts short changes the network faster, and what trails it must keep
+# up. Small narrow logs gain nothing from that, and may fail more often.
+UNHURRIED, HURRIED_EFFORT = 1500, 0.25
 TEAMS_PER_BATCH, FEWEST_AGENTS, MOST_AGENTS = 64, 512, 2400
 WIDTHS, RATE = [64, 64, 64], 1.5e-2
 # Weight decay forgets an update after this many passes over the log.
@@ -46,7 +47,7 @@ def main_schedule(batches: TeamBatches, effort: float) -> Schedule:
     most = min(UPDATES, MOST_PASSES * per_pass, MOST_DRAWN / (batches.size * batches.per_team))
     updates = max(FEWEST_UPDATES, round(effort * most))
     decay = min(LARGEST_DECAY, 1 / (RATE * MEMORY_IN_PASSES * per_pass))
-    pace = max(1.0, UNHURRIED / max(updates, UNHURRIED / 5))
+    pace = max(1.0, UNHURRIED / max(updates, UNHURRIED / 5)) if effort <= HURRIED_EFFORT else 1.0
     return Schedule("training", updates, RATE, decay, at_least=updates // 3, pace=pace)
 
 
