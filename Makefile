@@ -1,25 +1,33 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+# uv fetches a Python that is missing.
+PYTHON ?= $(shell python$(VERSION) -c 'import sys; print(sys.executable)' 2>/dev/null \
+  || (uv python install -q $(VERSION) && uv python find --system $(VERSION)) 2>/dev/null)
 # What pip installs first. To choose a build: TORCH="torch --index-url <PyTorch's index for it>".
-TORCH ?= torch==2.13.0
+TORCH ?= torch
 BIN := .venv/bin
+READY := .venv/ready-$(VERSION)
 
 .PHONY: train test
 
-train: .venv/ready
+train: $(READY)
 	$(BIN)/python train.py $(ARGS)
 
-test: .venv/ready-dev
+test: $(READY)-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q -n 2
 
-.venv/ready: pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -q $(TORCH)
+$(READY): pyproject.toml
+	@$(BIN)/python -V 2>/dev/null | grep -q '^Python $(VERSION)\.' || { \
+	  python="$(PYTHON)"; test -n "$$python" || { \
+	    echo "Python $(VERSION) is missing: install it, or run 'pip install uv' and make fetches it" >&2; \
+	    exit 1; }; \
+	  "$$python" -m venv --clear .venv; }
+	$(BIN)/pip install -q --upgrade $(TORCH)
 	$(BIN)/pip install -q -e .
 	touch $@
 
-.venv/ready-dev: .venv/ready
+$(READY)-dev: $(READY)
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@

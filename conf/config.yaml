@@ -1,10 +1,11 @@
 # Defaults and types live in safari_torch/cli/schema.py.
 defaults:
   - job_schema
+  # A group can override only those above it: env=none implies data=file, and algo=paper kernel=rbf.
+  - data: medium
   - env: navigation
-  - data: ${default_data:${env}}
+  - kernel: deep
   - algo: safari
-  - kernel: ${default_kernel:${algo}}
   - _self_
   - experiment: null
   - arm: null

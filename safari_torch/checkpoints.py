@@ -56,7 +56,7 @@ def read_checkpoint(file: Path) -> tuple[State, Any] | None:
             int(header["format_version"]),
             _digest(tensors, header["notes"]) == header["sha256"],
         )
-    except (safetensors.SafetensorError, LookupError, TypeError, ValueError):
+    except safetensors.SafetensorError, LookupError, TypeError, ValueError:
         version, whole = FORMAT_VERSION, False
     require(version <= FORMAT_VERSION, f"{file} was written by a newer safari-torch; upgrade it")
     if not whole:
@@ -91,7 +91,7 @@ class SavedStage(Stage):
             self._catch()
 
     @contextmanager
-    def guarded(self) -> Iterator["SavedStage"]:
+    def guarded(self) -> Iterator[SavedStage]:
         self._catch()
         try:
             yield self

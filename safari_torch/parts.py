@@ -14,7 +14,7 @@ class Part(nn.Module):
     what one means, changes the stored format.
     """
 
-    kinds: ClassVar[dict[str, type["Part"]]] = {}
+    kinds: ClassVar[dict[str, type[Part]]] = {}
     field_names: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:

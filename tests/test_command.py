@@ -47,7 +47,7 @@ def run(tmp_path, monkeypatch):
 
 def composed(*overrides):
     register()
-    with initialize_config_dir(str(train.config_folder()), version_base="1.3"):
+    with initialize_config_dir(str(train.config_folder())):
         return train.checked(compose("config", list(overrides)))
 
 

@@ -120,13 +120,18 @@ def test_the_ladders_upper_layers_equal_plain_ridge_regressions():
     torch.testing.assert_close(ladder.covariance(2, 3)[1], both[4:, 4:], atol=1e-5, rtol=0)
 
 
-def test_soap_solves_a_badly_scaled_regression():
+def test_soap_solves_a_badly_scaled_regression_far_better_than_adam():
     generator = seeded()
-    mixing = torch.logspace(0, -2, 8)[:, None] * torch.randn(8, 8, generator=generator)
-    inputs, truth = torch.randn(200, 8, generator=generator) @ mixing, torch.ones(3, 8)
-    weight = torch.zeros(3, 8, requires_grad=True)
-    optimiser = Soap([weight], weight_decay=0)
+    rotation = torch.linalg.qr(torch.randn(8, 8, generator=generator)).Q
+    inputs = (torch.randn(200, 8, generator=generator) * torch.logspace(0, -2, 8)) @ rotation
+    truth = torch.randn(8, 8, generator=generator)
+    weights = [torch.zeros(8, 8, requires_grad=True) for _ in range(2)]
+    soap, adam = Soap(weights[:1], weight_decay=0), torch.optim.Adam(weights[1:])
     for update in range(400):
-        (inputs @ (weight - truth).T).square().mean().backward()
-        optimiser.step(0.1 * (1 - update / 400))
-    assert (weight - truth).abs().max() < 0.1
+        sum((inputs @ (weight - truth).T).square().mean() for weight in weights).backward()
+        adam.param_groups[0]["lr"] = rate = 0.1 * (1 - update / 400)
+        soap.step(rate)
+        adam.step()
+        adam.zero_grad()
+    ours, theirs = ((weight - truth).abs().max() for weight in weights)
+    assert 100 * ours < theirs

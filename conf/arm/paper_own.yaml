@@ -12,5 +12,5 @@ data:
   trained_agents: ${trained_with:${env.n_agents}}
   digits: 3
 algo:
-  beta: ${log_uniform:0.1,1,beta,${trial}}
+  beta: ${log_uniform:0.1,1.0,beta,${trial}}
   ridge: ${log_uniform:0.1,0.99,ridge,${trial}}

@@ -1,3 +1,4 @@
 # No simulator: learn from data=file alone.
 defaults:
   - /hydra/schema/none@_here_
+  - override /data@_global_.data: file

@@ -23,6 +23,7 @@ from safari_torch.errors import SettingError, import_named, require
 from safari_torch.learners.paper import PaperSafari
 from safari_torch.learners.safari import Safari
 from safari_torch.reporting.board import Progress
+from safari_torch.reporting.keys import flatten
 from safari_torch.seeding import derive_seed
 from safari_torch.storage import load_policy
 
@@ -132,7 +133,11 @@ def _kernel(kernel: Config) -> str | Kernel:
     if kernel["_target_"] is None:
         return kernel["name"]
     arguments = {key: value for key, value in _settings(kernel).items() if key != "lengthscale"}
-    made = instantiate(arguments, _convert_="all")
+    # The user typed these classes' names. Hydra also checks the name where each is defined.
+    named = [name for key, name in flatten(arguments).items() if key.endswith("_target_")]
+    classes = [import_named("kernel._target_", name) for name in named]
+    named += [f"{found.__module__}.{found.__qualname__}" for found in classes]
+    made = instantiate(arguments, _convert_="all", _execution_whitelist_=named)
     require(isinstance(made, Kernel), f"kernel._target_ gave {made!r}, not a GPyTorch kernel")
     return made
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from safari_torch.learners.policy import Policy
 
 
-def open_policy(arguments: Namespace, device: str = "cpu") -> "Policy":
+def open_policy(arguments: Namespace, device: str = "cpu") -> Policy:
     from safari_torch.storage import load_policy
 
     kernel = arguments.kernel and import_named("--kernel", arguments.kernel)

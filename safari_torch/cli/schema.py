@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
@@ -206,17 +207,15 @@ SCHEMAS = {
 }
 
 
+@cache
 def register() -> None:
-    """Tell Hydra the schemas, and the defaults that follow from another group's choice."""
+    """Tell Hydra the schemas and the experiments' resolvers, once."""
     store = ConfigStore.instance()
     store.store("job_schema", JobConfig)
     for name, schema in SCHEMAS.items():
         # Under hydra/, so that --help does not offer them as choices.
         store.store(name, schema, group="hydra/schema")
-    logs = {"pettingzoo": "random", "none": "file"}
     resolvers: dict[str, Any] = {
-        "default_data": lambda env: logs.get(env, "medium"),
-        "default_kernel": lambda algo: "rbf" if algo == "paper" else "deep",
         "sized": lambda full, small, _root_: small if _root_.small else full,
         # The paper plays 100 agents with the policies that it trained on 15.
         "trained_with": lambda agents: 15 if agents > 30 else agents,
@@ -224,7 +223,7 @@ def register() -> None:
         "identity": _identity,
     }
     for name, resolver in resolvers.items():
-        OmegaConf.register_new_resolver(name, resolver, replace=True)
+        OmegaConf.register_resolver(name, resolver, replace=True)
 
 
 def _log_uniform(low: float, high: float, name: str, trial: int) -> float:

@@ -64,7 +64,7 @@ def main() -> None:
     # Users' tasks, kernels and logging policies are imported from where the command was typed.
     sys.path.append(str(Path.cwd()))
     try:
-        hydra.main(str(config_folder()), "config", version_base="1.3")(_run)()
+        hydra.main(str(config_folder()), "config")(_run)()
     except BrokenPipeError:  # The reader, such as head, has seen enough.
         sys.exit(1)
     except MISTAKES as error:

@@ -24,7 +24,7 @@ class Labels:
     options: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def numbered(cls, n_features: int, n_actions: int) -> "Labels":
+    def numbered(cls, n_features: int, n_actions: int) -> Labels:
         """For a log of bare arrays: columns `state_0`, `state_1`, ... and actions 0, 1, ..."""
         state: dict[str, list[str] | None] = {f"state_{at}": None for at in range(n_features)}
         return cls(state, [str(action) for action in range(n_actions)], clock=[0, 1])

@@ -145,7 +145,7 @@ class Trajectories:
         """The arrays by name, as the constructor takes them."""
         return {name: getattr(self, name) for name in ARRAYS}
 
-    def to(self, device: torch.device | str) -> "Trajectories":
+    def to(self, device: torch.device | str) -> Trajectories:
         """The same log on `device`."""
         if torch.device(device) == self.device:
             return self
@@ -160,10 +160,10 @@ class Trajectories:
     def __len__(self) -> int:
         return self.n_episodes
 
-    def __getitem__(self, episodes: slice | Tensor) -> "Trajectories":
+    def __getitem__(self, episodes: slice | Tensor) -> Trajectories:
         return self.but(**{name: array[episodes] for name, array in self.arrays().items()})
 
-    def only(self, kept: Tensor) -> "Trajectories":
+    def only(self, kept: Tensor) -> Trajectories:
         """The log with just the moves that `kept`, which broadcasts to `[E, T, n]`, marks.
 
         The rest become gaps. Each kept move still shows where it led.
@@ -181,7 +181,7 @@ class Trajectories:
             f"{self.n_agents} agents, {self.n_features} features, {self.n_actions} actions)"
         )
 
-    def but(self, **arrays: Tensor) -> "Trajectories":
+    def but(self, **arrays: Tensor) -> Trajectories:
         """The same log with some arrays replaced."""
         return Trajectories(
             **self.arrays() | arrays,
@@ -190,7 +190,7 @@ class Trajectories:
             labels=self.labels,
         )
 
-    def widened(self, labels: Labels, numbers: list[int]) -> "Trajectories":
+    def widened(self, labels: Labels, numbers: list[int]) -> Trajectories:
         """The log with `labels`' actions, of which its own are those at `numbers`."""
         actions = self.actions
         if numbers != list(range(self.n_actions)):

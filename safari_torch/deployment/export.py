@@ -80,7 +80,8 @@ def export(policy: Policy, onnx: str | os.PathLike[str], program: str | os.PathL
         operation.metadata_props.clear()
     with atomic(onnx) as first, atomic(program) as second:
         model.save(first, external_data=False)
-        with second.open("wb") as handle:
+        # PyTorch warns about buffers that are views, and then stores them correctly.
+        with second.open("wb") as handle, warnings.catch_warnings(action="ignore"):
             torch.export.save(traced, handle)
 
 

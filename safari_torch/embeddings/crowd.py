@@ -25,7 +25,7 @@ class CrowdSummary(Part):
     piles: Tensor  # Which ends of the ranked components' ranges get a flag
 
     @classmethod
-    def fit(cls, embeddings: Tensor) -> "CrowdSummary":
+    def fit(cls, embeddings: Tensor) -> CrowdSummary:
         """From the logged populations' embeddings `[teams, embedding]`, in float64."""
         centre = embeddings.mean(0)
         centred = embeddings - centre

@@ -26,7 +26,7 @@ class MetaStateFeatures(Part):
     familiar: float
 
     @classmethod
-    def fit(cls, kernel: Kernel, own: Tensor, crowd: Tensor, count: int) -> "MetaStateFeatures":
+    def fit(cls, kernel: Kernel, own: Tensor, crowd: Tensor, count: int) -> MetaStateFeatures:
         """Choose at most `count` landmarks near a sample of logged meta states."""
         own, crowd = own.double(), crowd.double()
         spread = float(crowd.var(0, correction=0).sum().sqrt()) if crowd.shape[1] else 0.0
@@ -86,7 +86,7 @@ class DeepFeatures(Part):
     @classmethod
     def fit(
         cls, fixed: MetaStateFeatures, own: Tensor, crowd: Tensor, hidden: Tensor | None
-    ) -> "DeepFeatures":
+    ) -> DeepFeatures:
         """Centre and scale on a sample. Without `hidden`, the kernel is the fixed one alone."""
         parts = [fixed(own, crowd)[0], *([] if hidden is None else [hidden])]
         spreads = [part.var(0, correction=0).sum().sqrt().expand(part.shape[1]) for part in parts]

@@ -58,7 +58,7 @@ class FiniteMeanEmbedding(Part):
 
     @classmethod
     @torch.no_grad()
-    def fit(cls, kernel: Kernel, sample: Tensor, features: int) -> "FiniteMeanEmbedding":
+    def fit(cls, kernel: Kernel, sample: Tensor, features: int) -> FiniteMeanEmbedding:
         """Choose at most `features` landmarks from `sample` `[points, d]`."""
         picks, whitener = choose_landmarks(
             kernel(sample, diag=True),

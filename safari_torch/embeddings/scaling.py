@@ -15,7 +15,7 @@ class Scaling(Part):
     spread: Tensor
 
     @classmethod
-    def fit(cls, log: Trajectories, standardize: bool = True) -> "Scaling":
+    def fit(cls, log: Trajectories, standardize: bool = True) -> Scaling:
         """Mean 0 and variance 1 over the logged states; the identity without `standardize`."""
         total = torch.zeros(log.n_features, dtype=torch.float64, device=log.device)
         if not standardize:

@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import torch
 from torch import Tensor
@@ -89,7 +89,7 @@ class Simulator(ABC):
         return self.rollout(actor, episodes, seed)
 
 
-class Task(Simulator, Generic[State]):
+class Task[State](Simulator):
     """A task that steps a batch of episodes at once, in torch, on any device."""
 
     horizon: int
@@ -158,7 +158,7 @@ class Task(Simulator, Generic[State]):
             + (f"; set {key}={most} or fewer" if most else "; use fewer agents or steps"),
         )
 
-    def parallel_env(self) -> "ParallelEnv":
+    def parallel_env(self) -> ParallelEnv:
         """This task as a PettingZoo `ParallelEnv`."""
         from safari_torch.envs.to_pettingzoo import TaskEnv  # It imports this module.
 

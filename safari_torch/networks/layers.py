@@ -26,7 +26,7 @@ class Dense(Part):
     bias: Tensor
 
     @classmethod
-    def new(cls, inputs: int, outputs: int, generator: torch.Generator, gain: float = 1) -> "Dense":
+    def new(cls, inputs: int, outputs: int, generator: torch.Generator, gain: float = 1) -> Dense:
         """Uniform weights within `gain / √inputs`, on the generator's device."""
         draws = torch.empty(outputs, inputs + 1, dtype=torch.float32, device=generator.device)
         draws = draws.uniform_(-1, 1, generator=generator) * gain / max(inputs, 1) ** 0.5
@@ -50,7 +50,7 @@ class Trunk(Part):
     @classmethod
     def new(
         cls, example: Inputs, widths: list[int], generator: torch.Generator, extra: int = 0
-    ) -> "Trunk":
+    ) -> Trunk:
         """A trunk for inputs shaped like `example`, plus `extra` further columns."""
         size = example.own.shape[1]
         sources = (size, size, PAIR_WIDTH) if example.offsets.shape[1] else ()
@@ -92,7 +92,7 @@ class StepReadout(Part):
     readout: Dense
 
     @classmethod
-    def new(cls, width: int, outputs: int, steps: int, generator: torch.Generator) -> "StepReadout":
+    def new(cls, width: int, outputs: int, steps: int, generator: torch.Generator) -> StepReadout:
         basis = step_basis(steps, generator.device)
         return cls(
             basis=basis,
@@ -121,7 +121,7 @@ class Network(Part):
         steps: int,
         generator: torch.Generator,
         extra: int = 0,
-    ) -> "Network":
+    ) -> Network:
         return cls(
             trunk=Trunk.new(example, widths, generator, extra),
             readout=StepReadout.new(widths[-1], outputs, steps, generator),

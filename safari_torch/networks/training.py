@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -36,7 +36,7 @@ class Schedule:
     pace: float = 1.0
 
 
-def train(
+def train[Model: nn.Module](
     model: Model,
     loss: Callable[[Model, Model], Tensor],
     held_out_loss: Callable[[Model], float],
@@ -69,7 +69,7 @@ def train(
     return loop.best
 
 
-class _Loop(Generic[Model]):
+class _Loop[Model: nn.Module]:
     def __init__(self, model: Model, schedule: Schedule, monitor: Monitor) -> None:
         self.model, self.schedule, self.monitor = model, schedule, monitor
         self.target, self.average, self.best = (

@@ -15,7 +15,7 @@ class GramPosterior(Part):
     ridge: float
 
     @classmethod
-    def fit(cls, gram: Tensor, targets: Tensor, ridge: float) -> "GramPosterior":
+    def fit(cls, gram: Tensor, targets: Tensor, ridge: float) -> GramPosterior:
         """Regress `targets` `[N]` on a float64 `gram` `[N, N]`. N may be 0."""
         identity = torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
         factor, failed = torch.linalg.cholesky_ex(gram + ridge * identity)

@@ -32,7 +32,7 @@ class TunedRidge:
         self.ridge = math.inf if optional else max(1.0, smallest)
         self.raised: float | Tensor = self.ridge  # For the covariance of `smoothed_weights`
 
-    def untuned(self, smallest: float = 0.0) -> "TunedRidge":
+    def untuned(self, smallest: float = 0.0) -> TunedRidge:
         twin = copy.copy(self)
         twin.ridges = self.ridges.clamp_min(smallest)
         twin.gains, twin.hurdle = torch.zeros_like(self.gains), 0.0

@@ -55,7 +55,7 @@ def compare(policy: Policy, log: Trajectories) -> dict[str, Any]:
             "contrast": float(change.abs().sum(1) @ counts[counts > 0].double()) / len(values),
         }
 
-    features = map(profile, log.labels.features, states.T)
+    features = map(profile, log.labels.features, states.T, strict=True)
     return {
         "format_version": FORMAT_VERSION,
         "reading": reading(log),

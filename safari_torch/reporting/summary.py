@@ -15,7 +15,7 @@ VERDICTS = {
 }
 
 
-def log_metrics(log: Trajectories, horizon: int | None, found: "Estimate | None") -> dict[str, Any]:
+def log_metrics(log: Trajectories, horizon: int | None, found: Estimate | None) -> dict[str, Any]:
     """The figures of `metrics.json` that come from a log."""
     return {
         "behaviour_return": float(log.returns(horizon)[log.active.any(1)].mean()),

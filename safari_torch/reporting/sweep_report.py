@@ -41,7 +41,7 @@ def write_sweep_report(folder: Path, page: Path) -> str:
         failed=sweep.failed,
     )
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    lines = ["  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in cells]
     notes += [f"failed: {name}: {why.strip()}" for name, why in sweep.failed]
     return "\n".join(map(printable, lines + notes))
 

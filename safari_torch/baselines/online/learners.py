@@ -85,7 +85,7 @@ class Online:
                 stage.offer(partial(snapshot, parts, training.generator, done), done == self.rounds)
         return training.policy.requires_grad_(False)
 
-    def explorer(self, policy: ReactivePolicy, done: int | None = None) -> "Explorer":
+    def explorer(self, policy: ReactivePolicy, done: int | None = None) -> Explorer:
         """The policy as it behaves in round `done` of its training; by default the last."""
         return Explorer(
             policy, self.exploration * self.anneal ** (done or self.rounds), self.method != "vdn"

@@ -17,7 +17,7 @@ class Perceptron(Part):
     output: Dense
 
     @classmethod
-    def new(cls, inputs: int, width: int, outputs: int, generator: torch.Generator) -> "Perceptron":
+    def new(cls, inputs: int, width: int, outputs: int, generator: torch.Generator) -> Perceptron:
         return cls(
             hidden=Dense.new(inputs, width, generator),
             output=Dense.new(width, outputs, generator, gain=0.1),

@@ -102,7 +102,7 @@ def _times(dates: list[datetime], period: Any) -> tuple[np.ndarray, float | None
     months, days = local.astype("datetime64[M]"), local.astype("datetime64[D]")
     if period is None:
         daily = len(set((local - days).tolist())) == 1
-        month_ends = ((days + 1).astype("datetime64[M]") > months).all()
+        month_ends = ((days + np.timedelta64(1, "D")).astype("datetime64[M]") > months).all()
         if daily and (month_ends or len(set((days - months).tolist())) == 1):
             return months.astype(np.int64), None
         length = None

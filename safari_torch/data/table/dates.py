@@ -42,7 +42,7 @@ def _read_all(texts: list[str], formats: list[str], column: str, fault: str) -> 
         for form in list(readings):
             try:
                 readings[form].append(datetime.strptime(text, form))
-            except (ValueError, re.error):
+            except ValueError, re.error:
                 del readings[form]
         if not readings:
             raise LogError(f"column {column!r}: {_stranger(texts) or text!r} {fault}")

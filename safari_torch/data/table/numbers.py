@@ -59,7 +59,7 @@ class Notation:
         if is_typed(cells) or self.style == "point" or (not self.style and self.points_are_safe):
             try:
                 numbers = cells.cast(pa.float64(), safe=False)
-            except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            except pa.ArrowInvalid, pa.ArrowNotImplementedError:
                 numbers = None
         if numbers is None:
             numbers = self._parse_slowly(cells, place, hint)

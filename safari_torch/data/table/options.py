@@ -35,7 +35,7 @@ class Columns:
     file: Any = None
 
     @classmethod
-    def of(cls, given: "Columns | Mapping[str, Any] | str | os.PathLike[str] | None") -> "Columns":
+    def of(cls, given: Columns | Mapping[str, Any] | str | os.PathLike[str] | None) -> Columns:
         """From a mapping or a YAML file. Keys that are given outrank the file's."""
         if isinstance(given, str | os.PathLike):
             given = {"file": given}

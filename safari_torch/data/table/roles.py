@@ -59,7 +59,7 @@ class Roles:
     @classmethod
     def of(
         cls, header: Header, columns: Columns, needed: tuple[str, ...], only_needed: bool = False
-    ) -> "Roles":
+    ) -> Roles:
         """Every named column must exist; with `only_needed`, just the state and `needed` ones."""
         paid = [role for role in PAY if getattr(columns, role) is not None]
         require(len(paid) < 2, f"give only one of data.columns.{' and data.columns.'.join(paid)}")

@@ -20,7 +20,7 @@ class Cells(Part):
     shared: Tensor  # The columns on which a population's agents always agree
 
     @classmethod
-    def fit(cls, experience: Experience, generator: torch.Generator) -> "Cells":
+    def fit(cls, experience: Experience, generator: torch.Generator) -> Cells:
         """The combinations of the discrete columns; without any, tight clusters or one cell."""
         states = experience.states
         rows = torch.arange(len(states), device=states.team.device)

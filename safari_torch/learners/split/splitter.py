@@ -25,7 +25,7 @@ class Splitter(Part):
     usual: Tensor  # [steps, cells, actions], the log's own log-shares
 
     @classmethod
-    def new(cls, census: Census, generator: torch.Generator) -> "Splitter":
+    def new(cls, census: Census, generator: torch.Generator) -> Splitter:
         """One that starts from what the log does."""
         state, pairs = census.state, census.shares[0].numel()
         readout = StepReadout.new(WIDTH, pairs, census.experience.n_steps, generator)

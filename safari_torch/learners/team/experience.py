@@ -131,7 +131,7 @@ class Experience:
         totals = values.new_zeros(len(self.teams))
         return totals.index_add_(0, self.moves.team, values * self.moves.count / self.head_count)
 
-    def subset(self, wanted: int, most: int) -> tuple["Experience", Kept]:
+    def subset(self, wanted: int, most: int) -> tuple[Experience, Kept]:
         """Whole blocks with about `wanted` moves in all, and the rows that they keep.
 
         Up to `most` moves are taken to have enough blocks, and always a held-out one.

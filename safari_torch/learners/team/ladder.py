@@ -124,7 +124,7 @@ class Ladder:
     def layers(self) -> tuple[TunedRidge, ...]:
         return self.actions, self.steps, self.team, *([self.step_teams] if self.step_teams else [])
 
-    def for_values(self) -> "Ladder":
+    def for_values(self) -> Ladder:
         """An untuned ladder over the moves whose next state is known."""
         known = self.experience.moves.known
         twin = copy.copy(self)

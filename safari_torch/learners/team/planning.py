@@ -70,7 +70,7 @@ class Planner:
         self.reward_size = float(credit.gains.square().mean().sqrt()) + self.reward_noise
         self._set_widths([1.0, float(self.gains.team_noise) / self.reward_noise, 0.0, 0.0])
 
-    def paying(self, rewards: Tensor) -> "Planner":
+    def paying(self, rewards: Tensor) -> Planner:
         """The same planner, with other `rewards` `[moves]`."""
         twin = copy.copy(self)
         twin.gains = self.now.fit(rewards, torch.zeros_like(self.credit.unexplained))

@@ -43,7 +43,7 @@ class Surroundings:
     @classmethod
     def fit(
         cls, experience: Experience, kernel: Kernel, generator: torch.Generator
-    ) -> "Surroundings":
+    ) -> Surroundings:
         """Own states and crowds, without neighbours."""
         states, n_teams = experience.states, len(experience.teams)
         sample = blur(thin(states.own, CROWD_SAMPLE, generator).double())
@@ -86,10 +86,10 @@ class Surroundings:
     def _absolute(self) -> Tensor:
         return self.encoder.absolute[self.encoder.varies]
 
-    def without_crowd(self) -> "Surroundings":
+    def without_crowd(self) -> Surroundings:
         return replace(self, encoder=self.encoder.but(crowd=None), crowds=self.crowds[:, :0])
 
-    def without_neighbours(self) -> "Surroundings":
+    def without_neighbours(self) -> Surroundings:
         encoder = self.encoder.but(neighbourhood=None)
         return replace(
             self,
@@ -98,14 +98,14 @@ class Surroundings:
             districts=self.districts[:, :0],
         )
 
-    def without_places(self) -> "Surroundings":
+    def without_places(self) -> Surroundings:
         """Hide the columns that say who is near, except as offsets to the neighbours."""
         encoder, absolute = self.encoder, self.encoder.absolute.clone()
         assert encoder.neighbourhood is not None
         absolute[encoder.varies.nonzero()[encoder.neighbourhood.columns, 0]] = False
         return replace(self, encoder=encoder.but(absolute=absolute))
 
-    def without_districts(self) -> "Surroundings":
+    def without_districts(self) -> Surroundings:
         """Hide the districts' means, by giving their offsets an infinite scale.
 
         Beside absolute places they would reveal the population's centre, and a policy that
@@ -116,7 +116,7 @@ class Surroundings:
         near = near.but(spread=pad(near.spread[:-1], (0, 0, 0, 1), value=torch.inf))
         return replace(self, encoder=self.encoder.but(neighbourhood=near))
 
-    def with_neighbours(self, weights: Tensor) -> "Surroundings":
+    def with_neighbours(self, weights: Tensor) -> Surroundings:
         """Add each agent's nearest others, by distance in columns with these `weights`."""
         columns = weights.nonzero()[:, 0]
         near = Neighbourhood(columns=columns, weights=weights[columns], spread=weights * 0 + 1)

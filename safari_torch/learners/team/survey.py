@@ -96,7 +96,7 @@ class _Survey:
         teams = self.experience.teams
         self.targets = torch.stack([teams.reward, teams.reward - teams.reward[teams.previous]], 1)
         self.weights = torch.stack([teams.active, batches.follows], 1).float()
-        scales = map(batches.level_and_spread, self.targets.T, self.weights.T)
+        scales = map(batches.level_and_spread, self.targets.T, self.weights.T, strict=True)
         self.levels, self.spreads = teams.reward.new_tensor(list(scales)).T
         self.gain = batches.gain(surroundings)
         has_places = surroundings.encoder.neighbourhood is not None

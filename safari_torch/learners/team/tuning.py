@@ -56,7 +56,9 @@ def tune(planner: Planner, given: Choices, coupled: bool) -> tuple[PessimisticHe
     heads = [PessimisticHead(beta=beta, prior_weight=weight) for weight in PRIOR_WEIGHTS]
     bounds = [held_out.lower_bound(plan, head) for head in heads]
     if coupled and not hidden:
-        bounds = list(map(operator.add, bounds, _side_effects(planner, plan, discount, heads)))
+        bounds = list(
+            map(operator.add, bounds, _side_effects(planner, plan, discount, heads), strict=True)
+        )
     best = heads[bounds.index(max(bounds))]
     chosen = PessimisticHead(
         beta=beta if given.beta is None else given.beta,
