@@ -31,9 +31,9 @@ class Case:
             return envs.Fleet(self.agents, layout=layout[0], zones=int(layout[1]))
         if hasattr(envs, name.title()):
             return getattr(envs, self.task.title())(agents or self.agents)
-        import further_tasks
+        from exam import episodic
 
-        return getattr(further_tasks, self.task.title())(agents or self.agents)
+        return getattr(episodic, self.task.title())(agents or self.agents)
 
     def log(self):
         from safari_torch.seeding import derive_seed

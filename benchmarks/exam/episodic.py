@@ -1,4 +1,4 @@
-"""Two small tasks unlike the built-in ones, to try the defaults on."""
+"""Tasks in which each agent looks after itself, over a fixed number of steps."""
 
 import math
 
@@ -106,5 +106,104 @@ class Charging(Task):
             level, efficiency = view.state.unbind(-1)
             places = (100 * level).round().long(), (50 * (efficiency - 0.6)).round().long()
             return plan[view.step][places]
+
+        return act
+
+
+class Orders(Task):
+    """Each shop orders 0 to 5 cases, which arrive two steps later. Unsold stock costs to hold."""
+
+    n_actions, n_features = 6, 4
+
+    def __init__(self, n_agents=20, horizon=30, device="cpu"):
+        super().__init__(n_agents, horizon, device)
+
+    def reset(self, episodes, generator):
+        stock, rate = self.uniform(generator, 2, episodes, self.n_agents)
+        return torch.stack([(6 * stock).floor(), 0 * rate, 0 * rate, 1 + 2.5 * rate], -1)
+
+    def observe(self, state):
+        return state
+
+    def step(self, state, actions, step, generator):
+        stock, soon, later, rate = state.unbind(-1)
+        sold = torch.poisson(rate, generator).minimum(stock)
+        after = torch.stack([stock - sold + soon, later, actions.float(), rate], -1)
+        return after, 3 * sold - 1.5 * actions - 0.15 * (stock - sold)
+
+    def reference(self):
+        """Orders up to four steps' demand, and stops near the end."""
+
+        def act(view, generator):
+            left, rate = self.horizon - view.step, view.state[..., 3]
+            wanted = rate * min(4, 0.85 * left) + 0.5 - view.state[..., :3].sum(-1)
+            return wanted.round().clamp(0, 5).long() * (left > 3)
+
+        return act
+
+
+class Doses(Task):
+    """Each patient gets one of 7 ordered doses. It wears off, and the heavy need more of it."""
+
+    n_actions, n_features = 7, 2
+
+    def __init__(self, n_agents=25, horizon=12, device="cpu"):
+        super().__init__(n_agents, horizon, device)
+
+    def reset(self, episodes, generator):
+        level, weight = self.uniform(generator, 2, episodes, self.n_agents)
+        return torch.stack([level, 50 + 50 * weight], -1)
+
+    def observe(self, state):
+        return state
+
+    def step(self, state, actions, step, generator):
+        level, weight = state.unbind(-1)
+        luck, noise = self.uniform(generator, 2, *actions.shape)
+        after = (0.3 + 0.6 * luck) * level + 20 * actions / weight
+        return torch.stack([after, weight], -1), 2 * noise - (level - 2).square()
+
+    def reference(self):
+        def act(view, generator):
+            level, weight = view.state.unbind(-1)
+            return ((1.97 - 0.6 * level) * weight / 20).round().clamp(0, 6).long()
+
+        return act
+
+
+class Gauge(Task):
+    """Wear is seen only through a noisy gauge and the time since service, which costs 6."""
+
+    n_actions, n_features = 2, 2
+
+    def __init__(self, n_agents=20, horizon=40, device="cpu"):
+        super().__init__(n_agents, horizon, device)
+
+    def reset(self, episodes, generator):
+        age = (8 * self.uniform(generator, episodes, self.n_agents)).floor()
+        return self._gauged(0.1 * age, age, generator)
+
+    def _gauged(self, wear, age, generator):
+        return torch.stack(
+            [wear + 0.6 * torch.randn(age.shape, generator=generator), age, wear], -1
+        )
+
+    def observe(self, state):
+        return state[..., :2]
+
+    def step(self, state, actions, step, generator):
+        _, age, wear = state.unbind(-1)
+        growth, kept = 0.3 * self.uniform(generator, *age.shape).square(), actions == 0
+        after = self._gauged((wear + growth) * kept, (age + 1) * kept, generator)
+        return after, -wear.square() - 6.0 * actions
+
+    def reference(self):
+        """It sees the wear itself."""
+        return lambda view, _: ((view.state[..., 2] > 0.95) & (view.step < self.horizon - 5)).long()
+
+    def logging_policy(self, quality):
+        def act(view, generator):
+            chance = 0.03 + 0.25 * (view.observations[..., 0] > 2)
+            return (self.uniform(generator, *chance.shape) < chance).long()
 
         return act

@@ -1,0 +1,53 @@
+"""Runs in d3rlpy's own environment, and answers `peer.py` over its standard streams."""
+
+import os
+import pickle
+import sys
+
+import numpy as np
+
+
+class Server:
+    def start(self, episodes, n_actions, seed, settings):
+        import d3rlpy
+        from d3rlpy.preprocessing import StandardObservationScaler, StandardRewardScaler
+
+        states, _, rewards = (np.concatenate([e[at] for e in episodes]) for at in range(3))
+        settings = {"batch_size": 256, "learning_rate": 5e-4, **settings}
+        # A column that hardly varies would otherwise be blown up.
+        spreads = np.maximum(states.std(0), 0.05 * np.ptp(states, axis=0))
+        settings["observation_scaler"] = StandardObservationScaler(states.mean(0), spreads)
+        if (algo := settings.pop("algo")) != "BC":
+            # A shift would pay agents for staying, where some of them end.
+            centre = 0.0 if any(e[3] for e in episodes) else float(rewards.mean())
+            settings["reward_scaler"] = StandardRewardScaler(centre, float(rewards.std()))
+            settings["target_update_interval"] = 50
+        d3rlpy.seed(seed)
+        self.dataset = d3rlpy.dataset.ReplayBuffer(
+            d3rlpy.dataset.InfiniteBuffer(),
+            episodes=[
+                d3rlpy.dataset.Episode(seen, actions[:, None].clip(0), paid[:, None], ended)
+                for seen, actions, paid, ended in episodes
+            ],
+            action_space=d3rlpy.ActionSpace.DISCRETE,
+            action_size=n_actions,
+        )
+        self.learner = getattr(d3rlpy.algos, f"Discrete{algo}Config")(**settings).create("cpu:0")
+        self.learner.build_with_dataset(self.dataset)
+
+    def train(self, updates):
+        for _ in range(updates):
+            self.learner.update(self.dataset.sample_transition_batch(self.learner.batch_size))
+
+    def predict(self, states):
+        return self.learner.predict(states)
+
+
+if __name__ == "__main__":
+    # d3rlpy prints its own notes, which must not mix with the answers.
+    answers, server = os.fdopen(os.dup(1), "wb"), Server()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    while sys.stdin.buffer.peek(1):
+        name, *arguments = pickle.load(sys.stdin.buffer)
+        pickle.dump(getattr(server, name)(*arguments), answers)
+        answers.flush()
