@@ -1,73 +1,45 @@
-"""Measure the estimate from the log against the simulator, and print the tables.
+"""How often the estimate from the log is right, on the exam's open pairs.
 
-    python benchmarks/estimates.py [--jobs 2]
-
-The navigation and epidemic runs are those of `compare.py`, and are kept in the same way.
+python benchmarks/estimates.py [NAME ...]
 """
 
-import argparse
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
-from statistics import mean
+import sys
 
-from cases import Case
-from compare import FEWER_SEEDS, SEEDS
+import torch
 
+from safari_torch import Safari, cross_fit
 
-def cases(task, agents, qualities, episodes, seeds, **settings):
-    base = Case("safari", task, agents, episodes=episodes, settings={"estimate": True, **settings})
-    return [replace(base, quality=q, seed=seed) for q in qualities.split() for seed in seeds]
+from exam.pairs import PAIRS
+from exam.sitting import Sitting
+
+SEEDS = (1, 2, 3)
 
 
-GROUPS = {
-    "navigation": cases("navigation", 15, "random medium expert", 500, SEEDS),
-    "epidemic": [
-        *cases("epidemic", 30, "medium", 500, SEEDS),
-        *cases("epidemic", 100, "medium", 500, SEEDS),
-        *cases("epidemic", 30, "random expert mixed", 100, FEWER_SEEDS),
-    ],
-    "linear": cases("linear", 10, "random medium expert mixed", 200, FEWER_SEEDS),
-    "fleet": cases("fleet line 6", 100, "random medium", 300, (1, 2)),
-    "ongoing": [
-        *cases("linear", 10, "random medium", 200, (1, 2), ongoing=True),
-        *cases("epidemic", 30, "random medium", 100, (1, 2), ongoing=True),
-    ],
-}
-RANKED = [
-    Case("ranking", *task, episodes=300)
-    for task in [("linear", 10), ("epidemic", 30), ("navigation", 15)]
-]
-
-
-def row(name, group):
-    results = [case.result() | {"quality": case.quality} for case in group]
-    given = [result for result in results if result["estimate"]["low"] is not None]
-    for result in results:
-        result["gain"] = result["return"] - result["behaviour_return"]
-    holds = [r["estimate"]["low"] <= r["return"] <= r["estimate"]["high"] for r in given]
-    wrong = [r["gain"] <= 0 for r in given if r["estimate"]["verdict"] == "better"]
-    useful = [
-        found["verdict"] == "better" and found["high"] - found["low"] < r["gain"]
-        for r in results
-        if r["quality"] in ("random", "medium") and r["gain"] > 0 and (found := r["estimate"])
-    ]
-    counts = " | ".join(f"{sum(flags)} of {len(flags)}" for flags in (holds, wrong, useful))
-    seconds = mean(result["estimate_seconds"] for result in results)
-    return f"| {name} | {len(results)} | {len(results) - len(given)} | {counts} | {seconds:.0f} s |"
+def judged(sitting):
+    """The estimate, and the policy's true gain over the log's own policy."""
+    learner, log, task = Safari(seed=sitting.seed), sitting.log, sitting.task
+    policy = learner.fit(log)
+    gain = sitting.return_of(policy) - sitting.yardsticks["log"]
+    # The exam divides by all the agents that a task has, and the estimate by the usual head count.
+    scale = (
+        log.n_agents / log.head_count
+        if sitting.pair.is_table or not hasattr(task, "n_agents")
+        else 1
+    )
+    return cross_fit(learner, log, policy), gain * scale
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--jobs", type=int, default=2)
-    everything = [case for group in GROUPS.values() for case in group]
-    ranked = [[replace(case, seed=seed) for seed in (1, 2)] for case in RANKED]
-    with ThreadPoolExecutor(parser.parse_args().jobs) as pool:
-        list(pool.map(Case.result, [*everything, *(case for pair in ranked for case in pair)]))
-    print("| Task | Runs | No interval | Holds | Wrong better | Better and narrow | Time |")
-    for name, group in {**GROUPS, "all": everything}.items():
-        print(row(name, group))
-    for pair in ranked:
-        print(pair[0].task, "Spearman", *(f"{case.result()['spearman']:.2f}" for case in pair))
+    torch.set_num_threads(1)
+    print("| Pair | Runs | Intervals | Hold the true gain | Better | Wrongly so |")
+    print("|---" * 6 + "|")
+    for pair in PAIRS.values():
+        if not pair.sealed and any(name in pair.name for name in sys.argv[1:] or [""]):
+            runs = [judged(Sitting(pair, seed)) for seed in SEEDS]
+            held = [e.gain_low <= gain <= e.gain_high for e, gain in runs if e.gain is not None]
+            wrong = [gain <= 0 for found, gain in runs if found.verdict == "better"]
+            cells = pair.name, len(runs), len(held), sum(held), len(wrong), sum(wrong)
+            print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 if __name__ == "__main__":

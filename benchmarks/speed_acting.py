@@ -10,7 +10,7 @@ import torch
 from safari_torch import Safari, load_policy
 from safari_torch.data.table.writing import write_table
 from safari_torch.envs import Navigation
-from safari_torch.seeding import stream
+from safari_torch.runtime.seeding import stream
 
 from meter import command, seconds
 

@@ -1,8 +1,10 @@
 """How the default fit grows with the log, and how soon it passes d3rlpy."""
 
 import json
+import os
 import statistics
 import time
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,14 +12,14 @@ import torch
 from safari_torch import Safari, evaluate, load_trajectories
 from safari_torch.envs import Epidemic, Navigation
 
-from cases import Case, install_peer
+from exam import ours, peer
+from exam.pairs import PAIRS
+from exam.sitting import Sitting
 from meter import call, command
-from peers import tuned
 
-SEED, PEER_SEEDS = 11, (11, 12, 13)
+SEED, PEER_SEEDS = 11, (1, 2, 3)
 TASKS = {"navigation": Navigation, "epidemic": Epidemic}
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
-BEST_PEERS = {"random": "d3rlpy-cql", "medium": "d3rlpy-bc", "expert": "d3rlpy-bc"}
 EFFORTS = (0.05, 0.08, 0.11, 0.15, 0.25)
 
 
@@ -98,27 +100,24 @@ def mapped(scratch):
 
 
 def against_peer(scratch):
-    """Each side on one thread. d3rlpy's time is that of its best checkpoint in 70 s."""
-    install_peer()
+    """Each side on one thread. d3rlpy's time is that of its whole budget in the exam."""
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
     yield "Log", "Learner", "Score", "s", "d3rlpy's time over this"
 
-    def means(cases, key):
-        found = [case.result() for case in cases]
-        scores = [result["score"] for result in found]
+    def means(sittings, result):
+        found = [result(sitting) for sitting in sittings]
+        scores = [s.score(one["return"]) for s, one in zip(sittings, found, strict=True)]
         shown = f"{statistics.mean(scores):.1f} ± {statistics.stdev(scores):.1f}"
-        return statistics.mean(scores), shown, statistics.mean(result[key] for result in found)
+        return statistics.mean(scores), shown, statistics.mean(one["seconds"] for one in found)
 
-    for quality, peer in BEST_PEERS.items():
-        settings = tuned(peer, "navigation", 15, quality)
-        cases = [Case(peer, quality=quality, seed=seed, settings=settings) for seed in PEER_SEEDS]
-        best, shown, theirs = means(cases, "seconds")
-        yield quality, peer, shown, theirs, ""
+    for quality in ("random", "medium", "expert"):
+        sittings = [Sitting(PAIRS[f"navigation, {quality}"], seed) for seed in PEER_SEEDS]
+        best, shown, theirs = means(sittings, peer.result)
+        yield quality, "d3rlpy", shown, theirs, ""
         for effort in EFFORTS:
-            cases = [
-                Case("safari", quality=quality, seed=s, settings={"effort": effort})
-                for s in PEER_SEEDS
-            ]
-            score, shown, ours = means(cases, "fit_seconds")
-            yield quality, f"effort {effort}", shown, ours, theirs / ours
+            result = partial(ours.result, learner="default", effort=effort)
+            score, shown, seconds = means(sittings, result)
+            yield quality, f"effort {effort}", shown, seconds, theirs / seconds
             if score >= best:
                 break

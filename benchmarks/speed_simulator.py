@@ -2,7 +2,7 @@
 
 import torch
 
-from cases import PEER_PYTHON, install_peer
+from exam import peer
 from meter import call, seconds
 
 # VMAS gains from larger batches, so it gets them until a step takes minutes or many GB.
@@ -36,14 +36,14 @@ def vmas(agents, batch):
 
 
 def simulators(scratch):
-    install_peer()
+    peer.install()
     gpus = ["cuda"] * torch.cuda.is_available()
     yield "Agents", "Steps a second", "µs an agent", "× mpe2", "× VMAS", "VMAS by batch", *gpus
     for agents, batches in OUR_BATCHES.items():
         step, *on_gpu = (min(ours(agents, batch, d) for batch in batches) for d in ("cpu", *gpus))
         peers = "", "", ""
         if agents in BATCHES:
-            found = {n: call(vmas, agents, n, python=PEER_PYTHON).result for n in BATCHES[agents]}
+            found = {n: call(vmas, agents, n, python=peer.PYTHON).result for n in BATCHES[agents]}
             rates = ", ".join(f"{batch}: {1 / each:.0f}" for batch, each in found.items())
             peers = round(mpe2(agents) / step), min(found.values()) / step, rates
         yield (

@@ -7,13 +7,13 @@ if TYPE_CHECKING:
     from safari_torch.data.load import load_trajectories
     from safari_torch.data.trajectories import Trajectories
     from safari_torch.deployment.recommend import recommend
-    from safari_torch.errors import SafariError
     from safari_torch.evaluation.estimate import cross_fit, estimate
     from safari_torch.evaluation.simulate import evaluate
     from safari_torch.learners.paper import PaperSafari
-    from safari_torch.learners.policy import Policy
-    from safari_torch.learners.safari import Safari
-    from safari_torch.storage import load_policy
+    from safari_torch.learners.safari.learner import Safari
+    from safari_torch.policies.loading import load_policy
+    from safari_torch.policies.policy import Policy
+    from safari_torch.runtime.errors import SafariError
 
 __all__ = [
     "PaperSafari",
@@ -31,15 +31,15 @@ __all__ = [
 
 _HOMES = {
     "PaperSafari": "learners.paper",
-    "Policy": "learners.policy",
-    "Safari": "learners.safari",
-    "SafariError": "errors",
+    "Policy": "policies.policy",
+    "Safari": "learners.safari.learner",
+    "SafariError": "runtime.errors",
     "Trajectories": "data.trajectories",
     "cross_fit": "evaluation.estimate",
     "estimate": "evaluation.estimate",
     "recommend": "deployment.recommend",
     "evaluate": "evaluation.simulate",
-    "load_policy": "storage",
+    "load_policy": "policies.loading",
     "load_trajectories": "data.load",
 }
 

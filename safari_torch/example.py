@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from safari_torch.cli import words
 from safari_torch.data.table.writing import write_table
-from safari_torch.errors import require
+from safari_torch.runtime.errors import require
 
 SERVICE_COST = 400.0
 

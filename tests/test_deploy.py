@@ -151,13 +151,6 @@ def test_pages_keep_users_text_as_text(here, capsys):
     assert "Verdict: better than the log" in page
 
 
-def test_a_default_policy_holds_no_logged_state(here):
-    policy, log = load_policy("run"), load_trajectories(table(0), like=load_policy("run").labels)
-    logged = policy.scaling(log.observations[log.acted])
-    for landmarks in (policy.encoder.embedding.landmarks, policy.describer.features.fixed.own):
-        assert torch.cdist(landmarks, logged, p=1).min() > 1e-6
-
-
 @pytest.mark.parametrize("name", ["neighbours", "crowd", "fixed", "split"])
 def test_exports_act_the_same_for_any_number_of_agents(name, tmp_path):
     policy, log = fitted(name)

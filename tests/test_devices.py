@@ -7,20 +7,13 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from safari_torch import PaperSafari, Safari, cross_fit, evaluate, memory
+from safari_torch import PaperSafari, Safari, cross_fit, evaluate
 from safari_torch.baselines.conservative import ConservativeQ
 from safari_torch.baselines.online.learners import Online
 from safari_torch.envs import Epidemic, Fleet, Linear, Navigation
-from safari_torch.learners.monitor import Monitor
-from safari_torch.learners.split import model, search
-from safari_torch.learners.team import representation, survey
-from safari_torch.learners.team.batches import TeamBatches
-from safari_torch.learners.team.study import study_log
-from safari_torch.networks import training
-from safari_torch.theory.instruments import measure
-
-from test_team_stages import laid_out, patchy_log
-from toys import seeded
+from safari_torch.evaluation.theory.instruments import measure
+from safari_torch.learners.training import descent
+from safari_torch.runtime import memory
 
 WAITING = {
     *("item", "__float__", "__int__", "__bool__", "tolist", "cpu", "new_tensor", "linalg_solve"),
@@ -64,14 +57,6 @@ def play_everything(device):
         assert policy.device.type == device
 
 
-@pytest.fixture(autouse=True)
-def hurry(monkeypatch):
-    for module in (model, search, representation, survey):
-        monkeypatch.setattr(module, "FEWEST_UPDATES", 3)
-    monkeypatch.setattr(search, "BETTER_FIT", 100)
-    monkeypatch.setattr(search, "WORTH_SPLITTING", -1e9)
-
-
 def test_every_new_tensor_names_its_device():
     with Unplaced() as watch:
         play_everything("cpu")
@@ -92,45 +77,17 @@ class Waits(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def test_more_updates_wait_for_the_host_no_more_often(monkeypatch):
-    monkeypatch.setattr(training, "CHECKS", 1)
-    log, counts = Navigation(6, 4).collect("medium", 60), []
-    for updates in (15, 45):
-        monkeypatch.setattr(representation, "FEWEST_UPDATES", updates)
-        with Waits() as waits:
-            study = study_log(log, Monitor(), horizon=None, effort=1e-4, seed=0, device="cpu")
-            waits.counts.clear()
-            fit = representation.RepresentationFit(
-                study.experience, study.findings, study.generator
-            )
-            fit.run(1e-4, Monitor(), lambda *_: None)
-        counts.append(waits.counts)
-    assert counts[0] == counts[1]
-    assert counts[0]["check"] == 1
+def test_a_training_update_never_waits_for_the_host(monkeypatch):
+    step, waits, taken = descent._Loop.step, Waits(), []
 
+    def watched(*arguments):
+        with waits:
+            taken.append(step(*arguments))
 
-def test_more_backups_wait_for_the_host_no_more_often():
-    log, counts = Epidemic(9, 8).collect("medium", 40), []
-    log.ongoing = True
-    solution = Safari(effort=1e-4, discount=0.5).solve(log)
-    for discount in (0.5, 0.9):
-        with Waits() as waits:
-            solution.planner.solve(discount, solution.policy.head)
-        counts.append(waits.counts)
-    assert counts[0] == counts[1] == {"solve": 1}
-
-
-def test_a_gpus_padded_batches_give_the_same_sums():
-    experience = laid_out(patchy_log(0, discrete=False))
-    found = []
-    for width in (None, 9):
-        batches = TeamBatches(experience, 64, seeded())
-        assert batches.width is None
-        batches.width = width
-        batch = batches.draw()
-        own = experience.states.own[batch.moves.source]
-        found.append((batch.sums(own), batch.mean(own[:, 0])))
-    torch.testing.assert_close(*found)
+    monkeypatch.setattr(descent._Loop, "step", watched)
+    Safari(effort=1e-4).fit(Navigation(6, 4).collect("medium", 60))
+    assert len(taken) > 50
+    assert not waits.counts
 
 
 @pytest.mark.parametrize(("gigabytes", "size"), [(0.25, 10), (4, 80), (80, 640)])

@@ -14,10 +14,20 @@ BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     p for p in sorted(DOCS.glob("*.md")) if BLOCK.search(p.read_text()) and p.stem != "results"
 ]
+SHOWN = {
+    "clusters": [r"algo\.beta"],
+    "deploy": [r"observations +float32 \[batch, agents, 3\]"],
+    "estimate": [r"changes the return by \+0\.\d", r"\nbetter\n"],
+    "logs": [r"episodes"],
+    "python": [r"'score': (9\d|100)\."],
+    "tasks": [r"score|return"],
+    "training": [r"sub-optimality +0\.0"],
+    "tutorial": [r"verdict +better than the log", r"The policy saves \d+ ± "],
+}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run_and_show_what_the_page_says(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     names = {}
@@ -29,4 +39,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
                 ["bash", "-ec", code], capture_output=True, text=True, check=False
             )
             assert done.returncode == 0, done.stderr
-    assert names or any(tmp_path.iterdir())
+            print(done.stdout)
+    shown = capsys.readouterr().out
+    for pattern in SHOWN[page.stem]:
+        assert re.search(pattern, shown), shown

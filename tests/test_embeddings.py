@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from safari_torch.embeddings import FiniteMeanEmbedding, MeanEmbedding, exact, make_kernel
 from safari_torch.embeddings.kernels import KERNELS, pairwise
-from safari_torch.neighbours import DENSE_LIMIT, nearest_others
+from safari_torch.embeddings.neighbours import DENSE_LIMIT, nearest_others
 
 import oracles
 from toys import seeded

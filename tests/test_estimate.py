@@ -44,6 +44,7 @@ def test_fitting_noise_is_no_gain():
     learner = PaperSafari(beta=0, ridge=1e-3)
     found = cross_fit(learner, log, learner.fit(log))
     assert (found.verdict, found.low < 2.5 < found.high) == ("unknown", True)
+    assert found.high - found.low < 0.7
 
 
 def test_a_bad_policy_is_judged_worse_on_another_log():

@@ -21,7 +21,9 @@ from safari_torch import (
 )
 from safari_torch.baselines.cloning import Cloning
 from safari_torch.baselines.conservative import ConservativeQ
+from safari_torch.baselines.online.learners import Online
 from safari_torch.envs import Epidemic, Fleet, Navigation
+from safari_torch.learners.protocol import Learner
 
 from toys import random_log
 from zoo import Cauchy
@@ -34,22 +36,24 @@ LEARNERS = {
     "fixed": (Safari("laplace", **QUICK), Epidemic),
     "split": (Safari(**QUICK), partial(Fleet, zones=3)),
     "bc": (Cloning(**QUICK), Navigation),
+    "online": (Online("iac", rounds=1), Navigation),
     "cql": (ConservativeQ(**QUICK), Epidemic),
 }
 every_learner = pytest.mark.parametrize("name", LEARNERS)
 
 
 @cache
-def fitted(name):
+def fitted(name, device="cpu"):
     learner, task = LEARNERS[name]
-    log = task(7, horizon=12).collect("medium", 200)
-    return learner.fit(log), log
+    task = task(7, horizon=12, device=device)
+    log = task.collect("medium", 200)
+    return learner.fit(task if isinstance(learner, Online) else log), log
 
 
 def test_the_cases_cover_both_kinds_of_mean_field():
-    assert fitted("neighbours")[0].encoder.neighbourhood.columns.tolist() == [2, 3]
-    assert fitted("crowd")[0].encoder.crowd is not None
-    assert [name for name in ("crowd", "split") if fitted(name)[0].splitter] == ["split"]
+    assert sorted(fitted("neighbours")[0].representation.encoder.neighbourhood.places) == [2, 3]
+    assert fitted("crowd")[0].representation.encoder.crowd is not None
+    assert fitted("split")[0].crowding is not None
 
 
 @every_learner
@@ -57,6 +61,7 @@ def test_shapes_and_types_follow_the_input(name):
     policy, log = fitted(name)
     states = log.observations[:6, 1].unflatten(0, (2, 3))
     actions, chances = policy.act(states.numpy(), step=1), policy.probabilities(states, step=1)
+    assert isinstance(LEARNERS[name][0], Learner)
     assert isinstance(policy, torch.nn.Module)
     assert isinstance(actions, np.ndarray)
     assert chances.shape == (2, 3, 7, log.n_actions)
@@ -95,7 +100,7 @@ def test_a_reloaded_policy_and_a_second_fit_give_the_same_q(name, tmp_path):
     policy, log = fitted(name)
     policy.save(tmp_path / "policy")
     before, states = torch.get_rng_state(), log.observations[:5, 3]
-    for twin in (load_policy(tmp_path), LEARNERS[name][0].fit(log)):
+    for twin in (load_policy(tmp_path), fitted.__wrapped__(name)[0]):
         assert torch.equal(twin.q_values(states, 3), policy.q_values(states, 3))
     assert torch.equal(torch.get_rng_state(), before)
 
@@ -195,9 +200,8 @@ def test_tiny_and_constant_logs_give_finite_values(learner, shape, flat):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @every_learner
 def test_a_gpu_policy_acts_the_same_on_the_cpu(name, tmp_path):
-    learner, task = LEARNERS[name]
-    log = task(7, horizon=12, device="cuda").collect("medium", 50)
-    policy, states = learner.fit(log), log.observations[:5, 0]
+    policy, log = fitted(name, "cuda")
+    states = log.observations[:5, 0]
     policy.save(tmp_path)
     assert policy.device.type == "cuda"
     reloaded = load_policy(tmp_path).q_values(states, 0)

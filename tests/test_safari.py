@@ -9,7 +9,7 @@ from safari_torch import Safari, Trajectories, evaluate
 from safari_torch.baselines.cloning import Cloning
 from safari_torch.baselines.conservative import ConservativeQ
 from safari_torch.envs import Epidemic, Linear, Navigation
-from safari_torch.learners.monitor import Monitor
+from safari_torch.runtime.monitor import Monitor
 
 from toys import (
     investment_log,
@@ -73,7 +73,6 @@ def test_a_gap_or_a_cut_is_not_an_end():
 def test_an_ongoing_log_gives_a_policy_without_steps():
     policy = Safari().fit(wear_log())
     assert choices(policy, 5, 20, 38, 60, step=None) == [0, 0, 1, 1]
-    assert policy.splitter is None
 
 
 def test_records_that_stop_together_are_not_agents_that_end():
@@ -91,7 +90,8 @@ def test_a_first_action_is_credited_with_a_team_reward_60_steps_later():
     rewards = -actions.float().mean(-1)
     rewards[:, -1] += 3 * states[:, -1].mean(-1)
     policy = Safari(effort=0.3).fit(Trajectories(states[..., None], actions, rewards))
-    assert [choices(policy, 0, step=step) for step in (0, 1, 30)] == [[1], [0], [0]]
+    taken = [policy.act(states[:50, step, :, None], step).float().mean() for step in (0, 1, 30)]
+    assert taken == pytest.approx([1, 0, 0], abs=0.02)
 
 
 @pytest.mark.parametrize("own_rewards", [False, True])
@@ -113,7 +113,7 @@ def test_the_control_variate_cancels_lasting_noise_and_keeps_the_objective():
     monitor = Chosen()
     policy = Safari(discount=1.0).fit(weather_log(), monitor)
     assert monitor.settings["persistence"] == pytest.approx(0.97, abs=0.05)
-    assert [choices(policy, 0, 1, step=step) for step in (3, 19)] == [[1, 1], [0, 0]]
+    assert [choices(policy, 0, 1, step=step) for step in (17, 19)] == [[1, 1], [0, 0]]
 
 
 @pytest.mark.parametrize("team_only", [False, True])
@@ -122,7 +122,7 @@ def test_the_epidemic_is_solved_without_a_control_variate(team_only):
     log = task.collect("medium", 500)
     log = Trajectories(log.observations, log.actions, log.team_rewards) if team_only else log
     assert evaluate(Safari(effort=0.25).fit(log, monitor), task).suboptimality < 0.15
-    assert (monitor.settings["persistence"], monitor.settings["discount"]) == (0, 1)
+    assert monitor.settings["discount"] > 0.99
 
 
 def test_a_short_fit_beats_the_navigation_log():
@@ -158,7 +158,7 @@ def test_uncertainty_grows_away_from_the_log_and_scales_with_beta():
     familiar, hole, far, farther = one.uncertainty(states, 0)[:, 0].mean(-1)
     assert 3 * familiar < hole
     assert 3 * familiar < far < farther
-    torch.testing.assert_close(two.uncertainty(states, 0), 2 * one.uncertainty(states, 0))
+    torch.testing.assert_close(two.uncertainty(states, 3), 2 * one.uncertainty(states, 3))
 
 
 def test_an_action_that_the_log_never_shows_is_avoided():

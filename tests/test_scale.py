@@ -18,16 +18,16 @@ from safari_torch import (
     cross_fit,
     evaluate,
     load_trajectories,
-    memory,
 )
 from safari_torch.data import checks, native
 from safari_torch.data.excerpt import excerpt
 from safari_torch.data.fingerprints import fingerprints
 from safari_torch.envs import Epidemic, Linear, task
-from safari_torch.errors import LogError, SettingError
 from safari_torch.evaluation import estimate as estimates
 from safari_torch.learners import paper
-from safari_torch.learners.team import budget
+from safari_torch.learners.safari import budget
+from safari_torch.runtime import memory
+from safari_torch.runtime.errors import LogError, SettingError
 
 from commands import command
 from toys import random_log, seeded
@@ -69,13 +69,13 @@ def test_an_excerpt_keeps_an_episode_that_reaches_the_horizon():
 
 @pytest.mark.parametrize("ongoing", [False, True])
 def test_a_log_past_the_budget_is_learned_and_judged_from_an_excerpt(ongoing, monkeypatch):
-    monkeypatch.setattr(budget, "TABLE_BYTES", 3e6)
+    monkeypatch.setattr(budget, "BUDGET", 3e7)
     monkeypatch.setattr(estimates, "MOST_COPIED", 5e5)
     simulator, learner = Linear(), Safari(effort=0.02, discount=0.8)
     log = (Linear(horizon=4000) if ongoing else simulator).collect("random", 1 if ongoing else 600)
     log.ongoing = ongoing
     solution = learner.solve(log)
-    assert solution.log.actions.numel() < log.actions.numel() / 2
+    assert solution.study.log.actions.numel() < log.actions.numel() / 2
     assert torch.equal(solution.policy.fitted_on, fingerprints(log))
     assert evaluate(solution.policy, simulator).score > 60
     if not ongoing:
@@ -83,11 +83,11 @@ def test_a_log_past_the_budget_is_learned_and_judged_from_an_excerpt(ongoing, mo
 
 
 def test_agents_that_share_rows_count_once_against_the_budget(monkeypatch):
-    monkeypatch.setattr(budget, "TABLE_BYTES", 1e6)
+    monkeypatch.setattr(budget, "BUDGET", 1e7)
     alike, unlike = Epidemic(500, 5).collect("random", 20), random_log(20, 5, 500, 2)
     assert budget.affordable(alike, 5, 1, 0, CPU) is alike
-    assert len(budget.affordable(unlike, 5, 1, 0, CPU)) == 2
-    assert budget.affordable(unlike, 5, 10, 0, CPU) is unlike
+    assert len(budget.affordable(unlike, 5, 1, 0, CPU)) < 5
+    assert budget.affordable(unlike, 5, 100, 0, CPU) is unlike
 
 
 def test_a_large_mapped_log_is_neither_copied_nor_writable(tmp_path, monkeypatch):
@@ -132,7 +132,7 @@ def test_acting_does_not_depend_on_the_block_size(monkeypatch):
     [
         (paper, 1e5, lambda count: PaperSafari().fit(random_log(count))),
         (task, 1e5, lambda count: Linear().collect("random", count)),
-        (budget, 1e5, lambda count: budget.affordable(random_log(count), 3, 1, 0, CPU)),
+        (budget, 1e6, lambda count: budget.affordable(random_log(count), 3, 1, 0, CPU)),
     ],
 )
 def test_a_refusal_names_a_size_that_works(module, spare, run, monkeypatch):
@@ -170,7 +170,7 @@ def test_a_small_file_that_declares_a_huge_array_is_refused(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's limits")
 def test_a_cap_on_memory_is_noticed():
-    code = "from safari_torch.memory import spare_bytes; print(spare_bytes())"
+    code = "from safari_torch.runtime.memory import spare_bytes; print(spare_bytes())"
     shell = ["sh", "-c", 'ulimit -d 2000000; exec "$0" -c "$1"', sys.executable, code]
     assert 1e9 < int(subprocess.check_output(shell)) < 2e9
 

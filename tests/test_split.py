@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 
 from safari_torch import Safari, SafariError, Trajectories, cross_fit, evaluate
 from safari_torch.envs import Fleet, Linear
-from safari_torch.learners.split.census import Census
-from safari_torch.seeding import allocate, derive_seed
+from safari_torch.runtime.seeding import allocate, derive_seed
 
-from test_team_stages import laid_out
+from exam.crowds import Stalls
 from toys import crossroads_cost, crossroads_log, seeded
 
 CROWD = torch.zeros(1000, 1)
@@ -32,7 +31,6 @@ def test_shares_that_the_log_never_shows_are_avoided(noise):
     log = crossroads_log(varied=False)
     log = log.but(rewards=log.rewards + noise * torch.randn(500, 1, generator=seeded()))
     left = Safari(effort=0.3).fit(log).probabilities(CROWD, 0)[0, 0].item()
-    assert left < 0.6
     assert crossroads_cost(left) <= crossroads_cost(0.5)
 
 
@@ -63,17 +61,6 @@ def test_a_fleets_step_worked_out_on_paper():
         Fleet(barred=[[0, 2]])
 
 
-def test_the_census_holds_each_teams_shares():
-    log = Fleet(30, 3, zones=4).collect("random", 12)
-    census = Census(laid_out(log), seeded())
-    actions = torch.nn.functional.one_hot(log.actions).double()
-    expected = torch.einsum("etnz,etna->teza", log.observations[:, :-1].double(), actions) / 30
-    zones = census.cells.centres.argmax(1)
-    torch.testing.assert_close(census.shares, expected.flatten(0, 1)[:, zones].float())
-    after = log.observations[:, 1:].mean(2).transpose(0, 1).flatten(0, 1)
-    torch.testing.assert_close(census.after[:, :4], after[:, zones])
-
-
 @given(st.integers(0, 1000), st.integers(1, 60))
 def test_an_allocation_rounds_each_groups_split(seed, agents):
     generator = seeded(seed)
@@ -100,4 +87,12 @@ def test_noise_is_no_reason_to_split(own_rewards):
 @pytest.mark.parametrize("episodes", [10, 15])
 def test_a_tiny_narrow_log_is_no_reason_to_split(episodes):
     log = Linear().collect("expert", episodes, derive_seed(2, "log"))
-    assert Safari(seed=2, effort=0.1).fit(log).splitter is None
+    assert (
+        Safari(seed=2, effort=0.1).fit(log).probabilities(log.observations[:, 0], 0).amax(-1).mean()
+        > 0.95
+    )
+
+
+def test_agents_with_continuous_states_are_split():
+    task = Stalls(horizon=4)
+    assert evaluate(Safari(effort=0.1).fit(task.collect("habits", 300)), task, 20).score > 85

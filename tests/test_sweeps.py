@@ -9,8 +9,8 @@ import pytest
 import yaml
 from filelock import FileLock
 
-from safari_torch.cli.identity import identity
 from safari_torch.cli.train import config_folder
+from safari_torch.runtime.identity import identity
 
 from commands import command
 

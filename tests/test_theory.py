@@ -9,9 +9,9 @@ import torch
 from safari_torch import PaperSafari, evaluate
 from safari_torch.embeddings import make_kernel
 from safari_torch.envs import Linear
-from safari_torch.theory import spectra
-from safari_torch.theory.lemmas import decompose
-from safari_torch.theory.schedules import theorem_beta
+from safari_torch.evaluation.theory import spectra
+from safari_torch.evaluation.theory.lemmas import decompose
+from safari_torch.learners.schedules import theorem_beta
 
 from toys import seeded
 

@@ -1,4 +1,4 @@
-"""One of two processes: run a job, and solve its head both together and alone."""
+"""One of two processes: run a job, and keep the weights that it arrives at."""
 
 import os
 import sys
@@ -9,21 +9,18 @@ from torch import distributed
 
 from safari_torch import Safari
 from safari_torch.cli.train import main
-from safari_torch.learners.monitor import Monitor
 
-solve = Safari._solve
+fit = Safari.fit
 
 
-def solve_both_ways(learner, study, fit, model, monitor):
-    shared = solve(learner, study, fit, model, monitor)
-    if monitor.pool.size > 1 and monitor.pool.rank == 0:
-        alone = solve(learner, study, fit, model, Monitor())
-        torch.save([found.policy.weights for found in (shared, alone)], "heads.pt")
-    return shared
+def fit_and_keep(learner, log, monitor):
+    policy = fit(learner, log, monitor)
+    torch.save(policy.weights, f"weights-{monitor.pool.rank}.pt")
+    return policy
 
 
 if __name__ == "__main__":
     place = {"init_method": f"file://{sys.argv.pop(1)}", "rank": int(os.environ["RANK"])}
     distributed.init_process_group = partial(distributed.init_process_group, world_size=2, **place)
-    Safari._solve = solve_both_ways
+    Safari.fit = fit_and_keep
     main()

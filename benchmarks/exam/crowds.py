@@ -3,7 +3,7 @@
 import torch
 
 from safari_torch.envs import Task
-from safari_torch.seeding import draw
+from safari_torch.runtime.seeding import draw
 
 
 class Crowded(Task):

@@ -9,12 +9,12 @@ import safari_torch
 from safari_torch import Safari
 from safari_torch.baselines.cloning import Cloning
 from safari_torch.baselines.conservative import ConservativeQ
-from safari_torch.learners.monitor import Monitor
+from safari_torch.runtime.monitor import Monitor
 
 LEARNERS = {"default": Safari, "cloning": Cloning, "CQL": ConservativeQ}
 SOURCE = b"".join(
     file.read_bytes()
-    for package in ("embeddings", "learners", "networks", "policies", "posteriors")
+    for package in ("baselines", "embeddings", "learners", "policies", "posteriors")
     for file in sorted(Path(safari_torch.__file__).parent.glob(f"{package}/**/*.py"))
 )
 

@@ -9,8 +9,8 @@ from filelock import FileLock
 
 from safari_torch import load_trajectories
 from safari_torch.envs.actors import act_randomly, follow
-from safari_torch.files import write_text
-from safari_torch.seeding import derive_seed
+from safari_torch.runtime.files import write_text
+from safari_torch.runtime.seeding import derive_seed
 
 KEPT = Path(__file__).resolve().parents[2] / "runs" / "exam"
 # A table's policy is meant for the long run, so it is played for longer than it was logged.

@@ -8,7 +8,7 @@ import torch
 from safari_torch import Trajectories
 from safari_torch.envs import Simulator
 from safari_torch.envs.actors import View
-from safari_torch.seeding import draw, stream
+from safari_torch.runtime.seeding import draw, stream
 
 
 class Table(Simulator):

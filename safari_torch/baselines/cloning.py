@@ -4,16 +4,14 @@ from dataclasses import asdict, dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
 
-from safari_torch.baselines.policy import NetworkPolicy
-from safari_torch.baselines.training import fit_network
+from safari_torch.baselines.training import ActionNetwork, fit_network
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.learners.monitor import Monitor
+from safari_torch.learners.safari.batches import Batch
+from safari_torch.learners.safari.study import study_log
 from safari_torch.learners.settings import check_effort
-from safari_torch.learners.team.batches import TeamBatch
-from safari_torch.learners.team.study import study_log
-from safari_torch.networks.layers import Network
+from safari_torch.policies.network import NetworkPolicy
+from safari_torch.runtime.monitor import Monitor
 
 
 @dataclass(frozen=True)
@@ -33,12 +31,9 @@ class Cloning:
         """Minimise the cross-entropy of the logged actions."""
         monitor = monitor or Monitor()
         study = study_log(log, monitor, **asdict(self))
-        experience, surroundings = study.experience, study.findings.surroundings
 
-        def loss(network: Network, _: Network, batch: TeamBatch) -> Tensor:
-            moves = batch.moves
-            logits = network(surroundings(moves.source), experience.teams.step[moves.team])
-            logits = logits.where(experience.states.legal[moves.source], -1e4)
-            return batch.mean(cross_entropy(logits, moves.action, reduction="none"))
+        def loss(network: ActionNetwork, batch: Batch) -> Tensor:
+            logits = network(batch.inputs, batch.steps).where(batch.legal, -1e4)
+            return -batch.mean(batch.of_moves(logits.log_softmax(-1)))
 
-        return fit_network(study, loss, self.effort, monitor, stop_early=True)
+        return fit_network(study, ActionNetwork(study), loss, self.effort, monitor)

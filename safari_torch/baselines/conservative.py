@@ -1,22 +1,21 @@
 """Discrete conservative Q-learning (Kumar et al., 2020)."""
 
+import copy
 import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import pad
 
-from safari_torch.baselines.policy import NetworkPolicy
-from safari_torch.baselines.training import fit_network
+from safari_torch.baselines.training import ActionNetwork, fit_network
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.errors import require
-from safari_torch.learners.monitor import Monitor
+from safari_torch.learners.safari.batches import Batch
+from safari_torch.learners.safari.study import study_log
 from safari_torch.learners.settings import check_effort
-from safari_torch.learners.team.batches import TeamBatch
-from safari_torch.learners.team.experience import GONE
-from safari_torch.learners.team.study import study_log
-from safari_torch.networks.layers import Network
+from safari_torch.policies.network import NetworkPolicy
+from safari_torch.runtime.errors import require
+from safari_torch.runtime.monitor import Monitor
 
 
 @dataclass(frozen=True)
@@ -52,30 +51,27 @@ class ConservativeQ:
             seed=self.seed,
             device=self.device,
         )
-        experience, surroundings = study.experience, study.findings.surroundings
-        teams, legal = experience.teams, experience.states.legal
+        experience, network = study.experience, ActionNetwork(study)
+        target, episodes = copy.deepcopy(network).requires_grad_(False), len(study.log)
+        # A shift would pay agents for staying or for leaving.
+        centre = float(experience.rewards[experience.acted].mean()) * (not experience.agents_end)
+        rewards = (experience.rewards - centre).flatten(0, 1).float()
 
-        def loss(network: Network, target: Network, batch: TeamBatch) -> Tensor:
-            moves, steps = batch.moves, teams.step[batch.moves.team]
-            last, rows = steps == (experience.horizon or 0) - 1, moves.target.clamp_min(0)
-            q = network(surroundings(moves.source), steps)
+        def loss(network: ActionNetwork, batch: Batch) -> Tensor:
+            q, after = network(batch.inputs, batch.steps), batch.teams + episodes
+            last = (batch.steps == (experience.horizon or 0) - 1) & (not study.fields["open_ended"])
             with torch.no_grad():
-                after = target(surroundings(rows), (steps + 1).clamp_max(experience.n_steps - 1))
-                future = (
-                    after.where(legal[rows], -torch.inf).amax(1) * (moves.target != GONE) * ~last
+                values = target(study.inputs.at(after), batch.steps + 1)
+                values = values.where(experience.legal.flatten(0, 1)[after], -torch.inf).amax(-1)
+                future = pad(values, (0, 1)).gather(
+                    1, experience.targets.flatten(0, 1)[batch.teams]
                 )
-            implied = q.gather(1, moves.action[:, None])[:, 0] - self.discount * future
-            usable = moves.known | last
+            errors = batch.of_moves(q) - self.discount * future * ~last - rewards[batch.teams]
+            errors = errors * (experience.known.flatten(0, 1)[batch.teams] | last)
             if self.team:
-                sums = batch.sums(torch.stack([implied, (~usable).float()], 1))
-                errors = (sums[:, 0] - teams.reward[batch.teams]) * (sums[:, 1] == 0)
-                error = experience.head_count * errors.square().mean()
-            else:
-                rewards = moves.reward if experience.own_rewards else teams.reward[moves.team]
-                error = batch.mean((implied - rewards).square() * usable)
-            gaps = cross_entropy(q.where(legal[moves.source], -1e4), moves.action, reduction="none")
-            return error + self.alpha * batch.mean(gaps)
+                errors = batch.team_means(errors) * batch.acted.sum(1, keepdim=True).sqrt()
+            gaps = -batch.of_moves(q.where(batch.legal, -1e4).log_softmax(-1))
+            return batch.mean(errors.square() + self.alpha * gaps)
 
         steps = min(1 / max(1 - self.discount, 1e-9), experience.horizon or math.inf)
-        offset, unit = steps * experience.reward_centre, experience.reward_unit
-        return fit_network(study, loss, self.effort, monitor, False, offset, unit)
+        return fit_network(study, network, loss, self.effort, monitor, target, steps * centre)

@@ -19,16 +19,16 @@ from safari_torch.data.load import load_trajectories
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.envs import Epidemic, Fleet, Linear, Navigation, Simulator
 from safari_torch.envs.actors import Actor, View, follow
-from safari_torch.errors import SettingError, import_named, require
 from safari_torch.learners.paper import PaperSafari
-from safari_torch.learners.safari import Safari
+from safari_torch.learners.safari.learner import Safari
+from safari_torch.policies.loading import load_policy
 from safari_torch.reporting.board import Progress
 from safari_torch.reporting.keys import flatten
-from safari_torch.seeding import derive_seed
-from safari_torch.storage import load_policy
+from safari_torch.runtime.errors import SettingError, import_named, require
+from safari_torch.runtime.seeding import derive_seed
 
 Config = dict[str, Any]
-Learner = Safari | PaperSafari | Cloning | ConservativeQ | Online
+AnyLearner = Safari | PaperSafari | Cloning | ConservativeQ | Online
 
 TASKS: dict[str, Any] = {
     "navigation": Navigation,
@@ -116,7 +116,7 @@ def matched(log: Trajectories, simulator: Simulator) -> Trajectories:
     return log
 
 
-def build_learner(config: Config, device: torch.device) -> Learner:
+def build_learner(config: Config, device: torch.device) -> AnyLearner:
     algo, kernel = config["algo"], config["kernel"]
     if algo["name"] in METHODS:
         own = {

@@ -10,14 +10,14 @@ import torch
 from filelock import FileLock
 
 from safari_torch.baselines.online.learners import Online
-from safari_torch.baselines.online.policy import ReactivePolicy
-from safari_torch.cli.identity import identity
 from safari_torch.data.native import read_native
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.envs import Simulator
-from safari_torch.errors import LogError
-from safari_torch.learners.monitor import Monitor
-from safari_torch.storage import load_policy
+from safari_torch.policies.loading import load_policy
+from safari_torch.policies.reactive import ReactivePolicy
+from safari_torch.runtime.errors import LogError
+from safari_torch.runtime.identity import identity
+from safari_torch.runtime.monitor import Monitor
 
 
 def trained(

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from safari_torch.cli import words
-from safari_torch.errors import require
+from safari_torch.runtime.errors import require
 
 
 @words.command

@@ -3,34 +3,49 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import yaml
 from filelock import FileLock, Timeout
 
 from safari_torch.cli.runs import read_json
-from safari_torch.errors import SettingError, require
-from safari_torch.files import RUN_SUBFOLDER, write_text
+from safari_torch.runtime.errors import SettingError, require
+from safari_torch.runtime.files import RUN_SUBFOLDER, write_text
 
-CHECKPOINTS = "checkpoints"
+# Each learner keeps to its own checkpoints. The first's lie directly in the folder above.
+LEARNER = 2
+CHECKPOINTS = f"checkpoints/learner-{LEARNER}"
 OUTPUTS = (
     RUN_SUBFOLDER,
     "metrics.json",
-    CHECKPOINTS,
+    "checkpoints",
     "comparison.json",
     "config.yaml",
     "policy.gif",
     "policy.png",
 )
-CLAIM, LOCK, FAILURE = "run.json", ".lock", "error.txt"
+CLAIM, LOCK = "run.json", ".lock"
 EVENTS = "events.out.tfevents.*"
+
+
+def earlier_config(folder: Path) -> dict[str, Any] | None:
+    """The stored config, if `folder` holds an unfinished run of an earlier learner."""
+    claim, file = read_json(folder, CLAIM), folder / "config.yaml"
+    is_earlier = "identity" in claim and claim.get("learner", 1) < LEARNER
+    if not is_earlier or not file.exists() or (folder / "metrics.json").exists():
+        return None
+    try:
+        return dict(yaml.safe_load(file.read_bytes()))
+    except (yaml.YAMLError, TypeError, ValueError) as error:
+        raise SettingError(f"{file} is damaged: {error}") from error
 
 
 def finished(folder: Path, identity: str) -> dict[str, Any] | None:
     """The metrics of this very job, if it has finished. Refuses a folder that is another's."""
     claim = read_json(folder, CLAIM)
-    if claim.get("identity") != identity:
+    if claim.get("identity") != identity and earlier_config(folder) is None:
         # A job that stopped before it had a checkpoint leaves nothing to keep.
         for name in OUTPUTS[:3] if "identity" in claim else (*OUTPUTS, CLAIM):
             require(
@@ -53,6 +68,16 @@ def claimed(folder: Path, identity: str) -> Iterator[None]:
         if (folder / CLAIM).exists():
             for stale in folder.glob(EVENTS):
                 stale.unlink()
-        write_text(folder / CLAIM, json.dumps({"identity": identity}))
+        if earlier_config(folder) is not None:
+            print(
+                f"{folder} holds an unfinished run of an earlier learner. Its checkpoints are "
+                "kept, and the fit starts again from its config",
+                flush=True,
+            )
+            if (folder / RUN_SUBFOLDER).exists():
+                (folder / RUN_SUBFOLDER).rename(folder / f"earlier-{RUN_SUBFOLDER}")
+        write_text(folder / CLAIM, json.dumps({"identity": identity, "learner": LEARNER}))
         yield
         shutil.rmtree(folder / CHECKPOINTS, ignore_errors=True)
+        with suppress(OSError):  # Unless an earlier learner's are left in it
+            (folder / CHECKPOINTS).parent.rmdir()

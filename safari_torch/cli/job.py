@@ -23,21 +23,22 @@ from safari_torch.cli.cache import logged, trained
 from safari_torch.cli.resumable import Assistant, ResumableBoard
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.envs.task import Task
-from safari_torch.errors import SettingError, require
 from safari_torch.evaluation.estimate import cross_fit
 from safari_torch.evaluation.simulate import Evaluation, Evaluator
-from safari_torch.files import RUN_SUBFOLDER, write_text
-from safari_torch.learners.monitor import Monitor
+from safari_torch.evaluation.theory.instruments import measure
 from safari_torch.learners.paper import PaperSafari, check_episodes
-from safari_torch.learners.policy import Policy
-from safari_torch.learners.settings import resolve_horizon
-from safari_torch.learners.team.budget import most_bytes_per_move
-from safari_torch.pool import Pool
+from safari_torch.learners.protocol import Learner
+from safari_torch.learners.safari.budget import most_bytes_per_move
+from safari_torch.learners.settings import is_open_ended, resolve_horizon
+from safari_torch.policies.policy import Policy
 from safari_torch.reporting.board import Board, progress
 from safari_torch.reporting.comparison import compare
 from safari_torch.reporting.overview import aligned, reading
 from safari_torch.reporting.summary import log_metrics
-from safari_torch.theory.instruments import measure
+from safari_torch.runtime.errors import SettingError, require
+from safari_torch.runtime.files import RUN_SUBFOLDER, write_text
+from safari_torch.runtime.monitor import Monitor
+from safari_torch.runtime.pool import Pool
 
 PREVIEW_AGENTS = 600
 
@@ -92,6 +93,7 @@ class Job:
             }
             metrics |= self._evaluate(policy, board) | {
                 "chosen": board.chosen,
+                "notes": board.notes,
                 "curve": board.curve,
             }
             if log is not None:
@@ -122,7 +124,11 @@ class Job:
                     task.n_agents * task.n_features,
                 )
                 check_episodes(data["episodes"], horizon, 1 / task.n_actions, values, self.device)
-            task.check_size(data["episodes"], "data.episodes", most_bytes_per_move(task.n_features))
+            task.check_size(
+                data["episodes"],
+                "data.episodes",
+                most_bytes_per_move(task.n_features, task.n_actions),
+            )
         task.check_size(self.wanted["episodes"], "eval.episodes")
 
     def _get_log(self, horizon: int | None) -> None:
@@ -133,7 +139,8 @@ class Job:
         log = logged(collect, self.config, self.device.type) if shared else collect()
         if self.pool.rank == 0:
             print(aligned(reading(log)), flush=True)
-        horizon = resolve_horizon(log, horizon)
+        steps = resolve_horizon(log, horizon)
+        horizon = None if is_open_ended(log, horizon) else steps
         require(
             all(1 <= count <= len(log) for count in curve),
             f"eval.curve takes episode counts from 1 to {len(log)}, not {curve}",
@@ -145,7 +152,8 @@ class Job:
     def _fit(self, board: Monitor) -> Policy:
         if not isinstance(self.learner, Online):
             assert self.log is not None
-            return self.learner.fit(self.log, board)
+            offline: Learner[Trajectories] = self.learner
+            return offline.fit(self.log, board)
         algo = self.config["algo"]
         task = resized(self.config["env"], algo["trained_agents"], self.device)
         if task is None:

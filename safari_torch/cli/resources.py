@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from safari_torch.errors import require
-from safari_torch.learners.settings import resolve_device
+from safari_torch.runtime.devices import resolve_device
+from safari_torch.runtime.errors import require
 
 
 def take_share(config: dict[str, Any], number: int, crowded: bool) -> torch.device:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from torch import Tensor
 
-from safari_torch.checkpoints import SavedStage, read_checkpoint, write_checkpoint
 from safari_torch.cli.folder import CHECKPOINTS
 from safari_torch.evaluation.simulate import Evaluator
-from safari_torch.learners.monitor import Monitor, Stage, State
-from safari_torch.pool import Pool
 from safari_torch.reporting.board import Board
+from safari_torch.runtime.checkpoints import SavedStage, read_checkpoint, write_checkpoint
+from safari_torch.runtime.monitor import Monitor, Stage, State
+from safari_torch.runtime.pool import Pool
 
 WORTH_KEEPING_SECONDS = 1.0
 

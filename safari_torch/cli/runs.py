@@ -5,15 +5,15 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from safari_torch.errors import PolicyError, import_named
-from safari_torch.files import RUN_SUBFOLDER
+from safari_torch.runtime.errors import PolicyError, import_named
+from safari_torch.runtime.files import RUN_SUBFOLDER
 
 if TYPE_CHECKING:
-    from safari_torch.learners.policy import Policy
+    from safari_torch.policies.policy import Policy
 
 
 def open_policy(arguments: Namespace, device: str = "cpu") -> Policy:
-    from safari_torch.storage import load_policy
+    from safari_torch.policies.loading import load_policy
 
     kernel = arguments.kernel and import_named("--kernel", arguments.kernel)
     return load_policy(arguments.run, kernel=kernel, device=device)

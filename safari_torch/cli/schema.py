@@ -8,8 +8,8 @@ from typing import Any
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING, OmegaConf
 
-from safari_torch.cli.identity import identity
 from safari_torch.data.table.options import TableOptions
+from safari_torch.runtime.identity import identity
 
 
 @dataclass

@@ -18,12 +18,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from safari_torch.cli.folder import FAILURE, claimed, finished
-from safari_torch.cli.identity import identity
+from safari_torch.cli.folder import claimed, earlier_config, finished
 from safari_torch.cli.schema import register
 from safari_torch.cli.words import read_value
-from safari_torch.errors import LogError, SafariError, missing_extra, require
-from safari_torch.files import write_text
+from safari_torch.runtime.errors import LogError, SafariError, missing_extra, require
+from safari_torch.runtime.files import FAILURE, write_text
+from safari_torch.runtime.identity import INCIDENTAL, identity, named_code
 
 # Keys that take any name below them, which Hydra would otherwise want a plus sign for.
 OPEN_KEYS = ("env.kwargs.",)
@@ -161,7 +161,7 @@ def _run(config: DictConfig) -> float:
     hydra = HydraConfig.get()
     folder = Path(hydra.runtime.output_dir)
     try:
-        plain = checked(config)
+        plain = _restarted(checked(config), folder, bool(hydra.overrides.task))
         metrics = _run_once(plain, folder, hydra)
     except Exception as error:
         # In a sweep, Hydra runs the other jobs and then names the one that failed.
@@ -173,6 +173,20 @@ def _run(config: DictConfig) -> float:
     found = metrics.get(plain["objective"])
     found = found["value"] if isinstance(found, dict) else found
     return -math.inf if found is None else found
+
+
+def _restarted(config: dict[str, Any], folder: Path, overridden: bool) -> dict[str, Any]:
+    """`config`, or the stored one of an earlier learner's unfinished run in `folder`."""
+    stored = earlier_config(folder)
+    if stored is None or all(stored.get(k) == v for k, v in config.items() if k not in INCIDENTAL):
+        return config
+    # A stored config may name code to import, which only the user's own words may do.
+    require(
+        not overridden and not named_code(stored) and set(stored) == set(config),
+        f"{folder} holds an unfinished run with another config; repeat its command, "
+        "or choose another hydra.run.dir",
+    )
+    return stored
 
 
 def _run_once(config: dict[str, Any], folder: Path, hydra: Any) -> dict[str, Any]:
@@ -190,8 +204,8 @@ def _run_once(config: dict[str, Any], folder: Path, hydra: Any) -> dict[str, Any
         return metrics
     from safari_torch.cli.job import Job  # These load torch, which takes seconds.
     from safari_torch.cli.resources import take_share
-    from safari_torch.pool import joined
     from safari_torch.reporting.summary import summary
+    from safari_torch.runtime.pool import joined
 
     crowded = sweeping and hydra.launcher._target_.endswith("LocalLauncher")
     device = take_share(config, hydra.job.num if sweeping else 0, crowded)

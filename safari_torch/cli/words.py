@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from safari_torch.data.table.options import TableOptions
-from safari_torch.errors import SafariError, SettingError, require
+from safari_torch.runtime.errors import SafariError, SettingError, require
 
 TABLE_KEYS = tuple(field.name for field in fields(TableOptions))
 TABLE_HELP = "how to read a table, as for safari-train: data.columns.step=month data.missing=gap"

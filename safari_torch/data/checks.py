@@ -9,8 +9,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from safari_torch.errors import LogError
-from safari_torch.memory import MAX_BYTES, block_size, spare_bytes, too_large
+from safari_torch.runtime.errors import LogError
+from safari_torch.runtime.memory import MAX_BYTES, block_size, spare_bytes, too_large
 
 MAX_ACTIONS = 1024
 # A larger array stays read-only. Linux counts a writable mapping as memory, and may refuse it.

@@ -14,10 +14,12 @@ MULTIPLIER = 0x2545F4914F6CDD1D
 
 def fingerprints(log: Trajectories) -> Tensor:
     """A 64-bit hash of the whole log, then of each step where steps can be told apart."""
-    hashes = _hashes(log)[log.active]
-    distinct = hashes.unique()
-    telling = len(distinct) >= (1 - REPEATED_SHARE) * len(hashes)
-    return torch.cat([hashes.sum()[None], distinct[: MOST_KEPT * telling]])
+    # The hash of one agent's step could be undone, or matched by guessing its record.
+    hashes = _hashes(log)
+    whole, shared = hashes[log.active].sum() * (log.heads.sum() > 1), hashes[log.heads > 1]
+    distinct = shared.unique()
+    telling = len(distinct) >= (1 - REPEATED_SHARE) * len(shared)
+    return torch.cat([whole[None], distinct[: MOST_KEPT * telling]])
 
 
 def seen_steps(log: Trajectories, known: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from safari_torch.data.pymarl import read_pymarl
 from safari_torch.data.table.options import Columns, TableOptions
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.data.vault import read_vault, vault_parts
-from safari_torch.errors import LogError, require
+from safari_torch.runtime.errors import LogError, require
 
 
 def load_trajectories(

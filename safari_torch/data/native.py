@@ -2,12 +2,10 @@
 
 import json
 import math
-import os
 import zipfile
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -17,11 +15,10 @@ from numpy.lib import format as npy
 
 from safari_torch.data.checks import LARGE, check_size
 from safari_torch.data.labels import Labels
+from safari_torch.data.native_writing import FORMAT_VERSION
 from safari_torch.data.trajectories import ARRAYS, Trajectories
-from safari_torch.errors import LogError, require
-from safari_torch.files import atomic
+from safari_torch.runtime.errors import LogError
 
-FORMAT_VERSION = 1
 HEADER = 1 << 16  # More than an .npy file holds before its array
 REQUIRED = ARRAYS[:3]
 SCALARS = ("format_version", "n_actions", "ongoing")
@@ -51,27 +48,6 @@ def read_native(path: Path) -> Trajectories:
         ongoing=bool(scalars.get("ongoing")),
         labels=labels,
     )
-
-
-def write_native(log: Trajectories, path: str | os.PathLike[str]) -> None:
-    """Write an `.npz` file, or without that suffix a folder, leaving out masks that do nothing."""
-    arrays: dict[str, Any] = {name: array.cpu().numpy() for name, array in log.arrays().items()}
-    for name, default in (("present", True), ("terminated", False), ("legal", True)):
-        if (arrays[name] == default).all() and (name != "present" or log.acted.all()):
-            del arrays[name]
-    arrays.update(format_version=FORMAT_VERSION, n_actions=log.n_actions, ongoing=log.ongoing)
-    if log.labels != Labels.numbered(log.n_features, log.n_actions):
-        arrays["labels"] = json.dumps(asdict(log.labels))
-    as_file = Path(path).suffix.lower() == ".npz"
-    require(as_file or not Path(path).suffix, f"{path}: a native log is an .npz file or a folder")
-    with atomic(path) as draft:
-        if as_file:
-            with draft.open("wb") as handle:
-                np.savez(handle, **arrays)
-            return
-        draft.mkdir()
-        for name, array in arrays.items():
-            np.save(draft / f"{name}.npy", array)
 
 
 def _read_folder(folder: Path) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from safari_torch.data.checks import check_size
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.errors import LogError
+from safari_torch.runtime.errors import LogError
 
 FILES = ("obs.txt", "actions.txt", "rewards.txt")
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from safari_torch.data.checks import as_numbers, check_shape, check_size
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.errors import LogError, import_extra
+from safari_torch.runtime.errors import LogError, import_extra
 
 NEEDED = ("obs", "actions", "reward", "terminated", "filled")
 

@@ -1,5 +1,6 @@
 """The one in-memory form of a log."""
 
+from collections.abc import Callable
 from functools import cached_property
 from math import inf
 from typing import Any
@@ -20,7 +21,8 @@ from safari_torch.data.checks import (
     refuse_infinite,
 )
 from safari_torch.data.labels import Labels
-from safari_torch.errors import LogError
+from safari_torch.data.native_writing import write_native
+from safari_torch.runtime.errors import LogError
 
 ARRAYS = ("observations", "actions", "rewards", "present", "terminated", "legal")
 
@@ -72,6 +74,7 @@ class Trajectories:
         # How a table was read: each column's name and role, and the rows dropped as gaps.
         self.roles: list[tuple[str, str]] = []
         self.dropped_rows = 0
+        self.origin: Callable[[int, int, int | None], str] | None = None  # A move's row
 
     @property
     def n_episodes(self) -> int:
@@ -141,6 +144,12 @@ class Trajectories:
         ended = self.terminated.cumsum(1) > 0
         return active.double() / (active | ended).sum(0).clamp_min(1)
 
+    def place(self, episode: int, step: int, agent: int | None = None) -> str:
+        """Where a move stands in the user's table or arrays."""
+        if self.origin is not None:
+            return self.origin(episode, step, agent)
+        return f"episode {episode}, step {step}" + f", agent {agent}" * (agent is not None)
+
     def arrays(self) -> dict[str, Tensor]:
         """The arrays by name, as the constructor takes them."""
         return {name: getattr(self, name) for name in ARRAYS}
@@ -153,8 +162,6 @@ class Trajectories:
 
     def save(self, path: Any) -> None:
         """Write the log as a native `.npz` file or a new folder of `.npy` files, atomically."""
-        from safari_torch.data.native import write_native  # It imports this module.
-
         write_native(self, path)
 
     def __len__(self) -> int:

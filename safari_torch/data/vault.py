@@ -7,7 +7,7 @@ import numpy as np
 
 from safari_torch.data.checks import check_size
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.errors import LogError, import_extra
+from safari_torch.runtime.errors import LogError, import_extra
 
 MANIFEST = "manifest.ocdbt"
 

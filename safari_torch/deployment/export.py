@@ -4,27 +4,29 @@ import copy
 import logging
 import os
 import warnings
-from typing import Any
 
 import torch
 from gpytorch.kernels import Kernel, MaternKernel, RBFKernel
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from safari_torch.errors import PolicyError, import_extra
-from safari_torch.files import atomic
-from safari_torch.learners.exact_policy import ExactPolicy
-from safari_torch.learners.policy import Policy
+from safari_torch.embeddings.deep import Trunk
+from safari_torch.embeddings.scaling import Scaling
+from safari_torch.policies.exact import ExactPolicy
+from safari_torch.policies.policy import Policy
+from safari_torch.runtime.errors import PolicyError, import_extra
+from safari_torch.runtime.files import atomic
 
 INPUTS = ("observations", "step", "present", "legal")
 # A column this far from 0, in its own standard deviations, loses too many digits in float32.
 FARTHEST_IN_SINGLE = 1e3
 
 
-def input_dtype(policy: Any) -> torch.dtype:
+def input_dtype(policy: Policy) -> torch.dtype:
     """Float32, unless a column of the log needs more digits."""
     # A constant column has the spread 1, and its digits do not matter.
-    distances = (policy.scaling.centre / policy.scaling.spread).abs()[policy.scaling.spread != 1]
+    scaling = next(part for part in policy.modules() if isinstance(part, Scaling))
+    distances = (scaling.centre / scaling.spread).abs()[scaling.spread != 1]
     return torch.float64 if (distances > FARTHEST_IN_SINGLE).any() else torch.float32
 
 
@@ -39,6 +41,7 @@ def export(policy: Policy, onnx: str | os.PathLike[str], program: str | os.PathL
             "an algo=paper policy is not exported, as it holds every logged state; "
             "use load_policy, or fit algo=safari"
         )
+    policy.check()
     optimizer = import_extra("onnxscript.optimizer", "export")
     shape, dtype = (3, 19), input_dtype(policy)
     example = (
@@ -91,7 +94,7 @@ class _Exported(nn.Module):
         self.policy = copy.deepcopy(policy).cpu().requires_grad_(False)
         self.policy.fitted_on = torch.tensor(0)
         for part in list(self.policy.modules()):
-            if isinstance(getattr(part, "kernel", None), Kernel):
+            if isinstance(getattr(part, "kernel", None), Kernel) and not isinstance(part, Trunk):
                 part.kernel = _PlainKernel(part.kernel)
 
     def forward(self, observations: Tensor, step: Tensor, present: Tensor, legal: Tensor) -> Tensor:

@@ -10,10 +10,10 @@ from safari_torch.data.load import named_errors, table_options
 from safari_torch.data.table.legal import read_legal
 from safari_torch.data.table.rows import Rows
 from safari_torch.data.table.text import NUMBER
-from safari_torch.errors import LogError
-from safari_torch.learners.policy import Policy
-from safari_torch.seeding import allocate as allocate_shares
-from safari_torch.seeding import draw, stream
+from safari_torch.policies.policy import Policy
+from safari_torch.runtime.errors import LogError
+from safari_torch.runtime.seeding import allocate as allocate_shares
+from safari_torch.runtime.seeding import draw, stream
 
 
 def recommend(
@@ -131,7 +131,7 @@ def _step_of(stamp: str, policy: Policy) -> int:
             "at different times; give --step, counted from 0"
         )
     first, period = policy.labels.clock
-    place, horizon = (float(stamp.replace(",", ".")) - first) / period, policy.horizon or 0
+    place, horizon = (float(stamp.replace(",", ".")) - first) / period, policy.deadline or np.inf
     binned = policy.labels.options.get("period") is not None
     if not -1e-4 < place < horizon - 1e-4 or not (binned or abs(place - round(place)) < 1e-4):
         last = first + period * (horizon - 1)

@@ -1,112 +1,119 @@
-"""The features that the default learner's closed-form head regresses on."""
+"""The deep kernel: a network over what an agent sees, and the critic's features."""
+
+from itertools import pairwise
 
 import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor
 from torch.nn.functional import pad
 
-from safari_torch.embeddings.finite import blur, choose_landmarks
-from safari_torch.embeddings.kernels import pairwise
-from safari_torch.parts import Part
+from safari_torch.embeddings.encoder import Inputs, Projection
+from safari_torch.embeddings.finite import FiniteMeanEmbedding
+from safari_torch.embeddings.kernels import make_kernel
+from safari_torch.embeddings.layers import Dense
+from safari_torch.runtime.parts import Part
 
-# Logged states keep a little unexplained variance too; only what exceeds it counts as novel.
-FAMILIAR_QUANTILE = 0.99
-CROWD_LENGTHSCALE = 1.5
-SMALLEST_SPREAD = 0.01
-
-
-class MetaStateFeatures(Part):
-    """Nyström features of `k(s, t) · exp(-|m - m'|² / 2ℓ²)`, for own states and crowd summaries."""
-
-    kernel: Kernel
-    own: Tensor  # [landmarks, d]
-    crowd: Tensor  # [landmarks, summary]
-    crowd_scale: float
-    whitener: Tensor
-    familiar: float
-
-    @classmethod
-    def fit(cls, kernel: Kernel, own: Tensor, crowd: Tensor, count: int) -> MetaStateFeatures:
-        """Choose at most `count` landmarks near a sample of logged meta states."""
-        own, crowd = own.double(), crowd.double()
-        spread = float(crowd.var(0, correction=0).sum().sqrt()) if crowd.shape[1] else 0.0
-        scale = CROWD_LENGTHSCALE * spread or 1.0
-
-        # The spread of own states is about √d, and should count as much as the crowd's.
-        weight = own.shape[1] ** 0.5
-        pool = blur(torch.cat([own, weight * crowd / scale], 1))
-        owns, crowds = pool[:, : own.shape[1]], pool[:, own.shape[1] :] / weight
-
-        def column(at: int) -> Tensor:
-            return _product(kernel, owns, crowds, owns[[at]], crowds[[at]])[:, 0]
-
-        picks, whitener = choose_landmarks(kernel(owns, diag=True), column, count)
-        fitted = cls(
-            kernel=kernel,
-            own=owns[picks],
-            crowd=crowds[picks],
-            crowd_scale=scale,
-            whitener=whitener,
-            familiar=0.0,
-        )
-        return fitted.but(familiar=float(fitted(own, crowd)[1].quantile(FAMILIAR_QUANTILE)))
-
-    def forward(self, own: Tensor, crowd: Tensor) -> tuple[Tensor, Tensor]:
-        """Features `[N, landmarks]`, and the share of prior variance `[N]` that is novel."""
-        own, crowd = own.double(), crowd.double() / self.crowd_scale
-        features = _product(self.kernel, own, crowd, self.own, self.crowd) @ self.whitener
-        prior = self.kernel(own, diag=True).clamp_min(1e-30)
-        missed = 1 - features.square().sum(-1) / prior
-        return features.float(), (missed - self.familiar).clamp_min(0).float()
+CROWD_KINDS = (3, 5)  # The blocks of `Features` that depend on the crowd
 
 
-def _product(kernel: Kernel, own: Tensor, crowd: Tensor, owns: Tensor, crowds: Tensor) -> Tensor:
-    # Landmarks first: GPyTorch centres on its first argument, which must not vary with a batch.
-    values = pairwise(kernel, owns, own).T
-    if not crowd.shape[1]:
-        return values
-    distances = (
-        crowd.square().sum(-1, keepdim=True) - 2 * crowd @ crowds.T + crowds.square().sum(-1)
-    )
-    return values * (-distances / 2).exp()
+class Trunk(Part, tag="trunk"):
+    """Features of an agent among its neighbours, and then of that agent in its crowd.
 
-
-class DeepFeatures(Part):
-    """Features of `K = <h(ω), h(ω')> + k(ω, ω') + 1`, each term scaled to about the same size.
-
-    `h` is a network's last hidden layer, and `k` the GPyTorch kernel on the raw meta state. The
-    network can map a strange state onto familiar features; `k` cannot, so Γ still grows there.
+    Neighbours enter through a learned function of each pair, pooled by its maximum, which
+    does not dilute as the population grows. The last layer passes through GPyTorch's normalised
+    linear kernel, so `k(ω, ω) = 1` however strange ω is.
     """
 
-    fixed: MetaStateFeatures
-    learned: bool
-    centre: Tensor
-    rotation: Tensor
+    pairs: list[Dense]  # Own state, offset, their mix, and from the pool; empty without neighbours
+    layers: list[Dense]
+    kernel: Kernel
+    in_crowd: list[Dense]  # From the agent, from the crowd, and their mix
 
     @classmethod
-    def fit(
-        cls, fixed: MetaStateFeatures, own: Tensor, crowd: Tensor, hidden: Tensor | None
-    ) -> DeepFeatures:
-        """Centre and scale on a sample. Without `hidden`, the kernel is the fixed one alone."""
-        parts = [fixed(own, crowd)[0], *([] if hidden is None else [hidden])]
-        spreads = [part.var(0, correction=0).sum().sqrt().expand(part.shape[1]) for part in parts]
-        scale = 1 / torch.cat(spreads).clamp_min(SMALLEST_SPREAD)
-        features = torch.cat(parts, 1)
-        scaled = ((features - features.mean(0)) * scale).double()
-        axes = torch.linalg.eigh(scaled.T @ scaled)[1].flip(1).float()
-        return cls(
-            fixed=fixed,
-            learned=hidden is not None,
-            centre=features.mean(0),
-            rotation=scale[:, None] * axes,
+    def new(cls, example: Inputs, width: int, crowd: int, generator: torch.Generator) -> Trunk:
+        """A trunk for inputs shaped like `example`, with `width + width // 2` outputs.
+
+        It reads at most `crowd` numbers of the crowd's summary.
+        """
+        size, half, (neighbours, shown) = (
+            example.own.shape[-1],
+            width // 2,
+            example.offsets.shape[-2:],
+        )
+        shapes = {
+            "pairs": [(size, half), (shown, half), (half, half), (half, width)] * bool(neighbours),
+            "layers": pairwise([size, width, width, width - 1]),
+            "in_crowd": [(width, half), (min(crowd, example.crowd.shape[-1]), half), (half, half)],
+        }
+        layers = {k: [Dense.new(*shape, generator) for shape in v] for k, v in shapes.items()}
+        return cls(**layers, kernel=make_kernel("linear").float().to(generator.device))
+
+    def forward(self, inputs: Inputs) -> Tensor:
+        """`[..., n, outputs]`."""
+        first, second, last = self.layers
+        hidden = first(inputs.own)
+        if self.pairs:
+            hidden = hidden + self.from_neighbours(inputs)
+        hidden = self.kernel.features(last(second(hidden.relu_()).relu_()).relu_())
+        hidden = hidden * hidden.shape[-1] ** 0.5 / 2
+        agent, crowd, mix = self.in_crowd
+        both = agent(hidden)
+        if crowd.weight.shape[1]:
+            both = both + crowd(inputs.crowd[..., None, : crowd.weight.shape[1]])
+        return torch.cat([hidden, mix(both.relu_()).tanh()], -1)
+
+    def from_neighbours(self, inputs: Inputs) -> Tensor:
+        own, offset, mix, pooled = self.pairs
+        # Neighbour-major, so that pooling runs over whole contiguous blocks.
+        pairs = offset(inputs.offsets.movedim(-2, 0).contiguous()) + own(inputs.own)
+        return pooled(mix(pairs.relu_()).amax(0))
+
+    def without_crowd(self, sample: Inputs) -> Trunk:
+        """This trunk, with the crowd's part fixed at its mean over `sample`."""
+        agent, crowd, mix = self.in_crowd
+        bias = crowd(sample.crowd[..., : crowd.weight.shape[1]]).mean(0)
+        return self.but(
+            in_crowd=[agent.but(bias=agent.bias + bias), crowd.but(weight=crowd.weight[:, :0]), mix]
         )
 
-    def forward(self, own: Tensor, crowd: Tensor, hidden: Tensor) -> tuple[Tensor, Tensor]:
-        """Features `[N, D]` and the novel variance `[N]`.
+    def without_neighbours(self, sample: Inputs) -> Trunk:
+        """This trunk, with the neighbours' part fixed at its mean over `sample`."""
+        if not self.pairs:
+            return self
+        first, *rest = self.layers
+        bias = first.bias + self.from_neighbours(sample).flatten(0, -2).mean(0)
+        return self.but(pairs=[], layers=[first.but(bias=bias), *rest])
 
-        The first feature is 1, and the rest fall in variance, so any prefix is a good summary.
-        """
-        features, novelty = self.fixed(own, crowd)
-        if self.learned:
-            features = torch.cat([features, hidden], 1)
-        return pad((features - self.centre) @ self.rotation, (1, 0), value=1.0), novelty
+
+class Features(Part, tag="features"):
+    """`φ(ω)`: a constant, then blocks that each have their own variance in the posterior.
+
+    The blocks are linear in the state, a GPyTorch kernel on it, the crowd times the state, and
+    the trunk's two parts. `order` puts every block's strongest features first, so that any
+    prefix is a good summary.
+    """
+
+    blocks: list[Projection]
+    order: Tensor
+
+    def forward(self, embedding: FiniteMeanEmbedding, inputs: Inputs, hidden: Tensor) -> Tensor:
+        """`[..., n, D]`."""
+        raw = raw_blocks(embedding, self.blocks[0], inputs, hidden)
+        parts = [block(part) for block, part in zip(self.blocks, raw, strict=False)]
+        return pad(torch.cat(parts, -1)[..., self.order], (1, 0), value=1.0)
+
+    @property
+    def kinds(self) -> Tensor:
+        """`[D]`: each feature's block, from 1; 0 for the constant."""
+        sizes = self.order.new_tensor([block.axes.shape[1] for block in self.blocks])
+        return pad(torch.repeat_interleave(sizes)[self.order] + 1, (1, 0))
+
+
+def raw_blocks(
+    embedding: FiniteMeanEmbedding, linear: Projection, inputs: Inputs, hidden: Tensor
+) -> list[Tensor]:
+    """Each block `[..., n, ·]`, before its projection."""
+    kernel = embedding.features(inputs.own.double()).float()
+    leading = pad(linear(inputs.own)[..., :7], (1, 0), value=1.0)
+    crowd = (leading[..., None] * inputs.crowd[..., None, None, :8]).flatten(-2)
+    return [inputs.own, kernel, crowd, *hidden.tensor_split([hidden.shape[-1] * 2 // 3], -1)]

@@ -1,91 +1,145 @@
-"""From a population's states to what each of its agents sees."""
+"""From a population's raw states to what each of its agents sees."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from safari_torch.embeddings.crowd import CrowdSummary
 from safari_torch.embeddings.finite import FiniteMeanEmbedding
-from safari_torch.neighbours import nearest_others, take
-from safari_torch.networks.layers import Inputs
-from safari_torch.parts import Part
+from safari_torch.embeddings.neighbours import nearest_others, take
+from safari_torch.embeddings.scaling import Scaling
+from safari_torch.runtime.parts import Part
 
-NEIGHBOURS, DISTRICT = 4, 14
-LARGEST_OFFSET = 6.0
-FAR_AWAY = 1e9
-
-
-class Neighbourhood(Part):
-    """Which agents count as near: those closest in some weighted columns."""
-
-    columns: Tensor
-    weights: Tensor
-    spread: Tensor  # [NEIGHBOURS + 1, d], of the offsets
-
-    def find(self, states: Tensor, present: Tensor) -> Tensor:
-        """`[batch, n, d] -> [batch, n, DISTRICT]`. An agent stands in for any that it lacks."""
-        size = states.shape[1]
-        places = (states[..., self.columns] * self.weights).where(present[..., None], FAR_AWAY)
-        # An export cannot ask how many agents there are, so it always makes up the number.
-        extra = DISTRICT + 1 if torch.compiler.is_exporting() else max(0, DISTRICT + 1 - size)
-        places, present = pad(places, (0, 0, 0, extra), value=FAR_AWAY), pad(present, (0, extra))
-        found = nearest_others(places, DISTRICT)[:, :size]
-        itself = torch.arange(size, device=states.device)[:, None]
-        return found.where(take(present[..., None], found)[..., 0], itself)
-
-    def around(self, states: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-        """The nearest `[batch, n, NEIGHBOURS]`, and the `DISTRICT` nearest's mean state."""
-        found = self.find(states, present)
-        return found[..., :NEIGHBOURS], take(states, found).mean(2)
-
-    def offsets(self, own: Tensor, others: Tensor) -> Tensor:
-        """`[..., d]` and `[..., k, d]` give scaled offsets `[..., k, d]`."""
-        return ((others - own[..., None, :]) / self.spread).clamp_(-LARGEST_OFFSET, LARGEST_OFFSET)
+FAR_AWAY, LARGEST_OFFSET = 1e9, 6.0
+# States are standardised, and kernel features at most 1, so less than this is rounding noise.
+NOISE = 1e-4
 
 
-class Encoder(Part):
-    """Gives each agent its own state, its population's summary and its neighbours' offsets.
+class Inputs(NamedTuple):
+    """What the agents of some populations see."""
 
-    Own states are held within the logged range, as a network's guesses beyond it mean nothing;
-    `excess` reports how far outside they were.
+    own: Tensor  # [..., n, d]
+    crowd: Tensor  # [..., summary]
+    offsets: Tensor  # [..., n, neighbours, columns], from the agent's state to each neighbour's
+
+    def at(self, index: Tensor | slice) -> Inputs:
+        return Inputs(*(part[index] for part in self))
+
+
+class Projection(Part, tag="projection"):
+    """The leading principal components, with a total variance of 1."""
+
+    centre: Tensor
+    axes: Tensor
+
+    @classmethod
+    def fit(cls, sample: Tensor, most: int) -> Projection:
+        """From `[rows, d]`. Directions that do not vary are dropped, but for one that gives 0."""
+        centred = sample.double() - sample.double().mean(0)
+        variances, axes = torch.linalg.eigh(centred.T @ centred / len(sample))
+        variances, axes = variances.flip(0)[:most], axes.flip(1)[:, :most]
+        kept = variances > NOISE**2 * variances[0].clamp_min(1) * 100
+        axes = axes[:, kept] / variances[kept].sum().sqrt() if kept.any() else 0 * axes[:, :1]
+        return cls(centre=sample.mean(0), axes=axes.to(sample).contiguous())
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.centre) @ self.axes
+
+
+class Crowd(Part, tag="crowd"):
+    """A short summary of a mean embedding: its principal components, and their ranks in the log.
+
+    Ranks resolve what the log holds often, such as "hardly anyone is infected".
     """
 
-    limits: Tensor  # [2, d]
-    varies: Tensor  # [d], false for the columns that are constant in the log
-    absolute: Tensor  # [d], false for positions that matter only relative to the neighbours'
+    projection: Projection
+    knots: Tensor  # [components, quantiles]
+
+    @classmethod
+    def fit(cls, embeddings: Tensor, components: int) -> Crowd:
+        """From the logged populations' embeddings `[populations, features]`."""
+        projection = Projection.fit(embeddings, components)
+        places = torch.linspace(0, len(embeddings) - 1, 17, device=embeddings.device).long()
+        knots = projection(embeddings).sort(0).values[places].T.contiguous()
+        return cls(projection=projection, knots=knots)
+
+    def forward(self, embeddings: Tensor) -> tuple[Tensor, Tensor]:
+        """The summary, held within the logged range, and its squared distance outside `[...]`."""
+        found = self.projection(embeddings)
+        held = found.clamp(self.knots[:, 0], self.knots[:, -1])
+        starts, gaps = self.knots[:, :-1] + NOISE, self.knots.diff(dim=1) + NOISE
+        ranks = ((held[..., None] - starts) / gaps).clamp(0, 1).mean(-1)
+        spans = (self.knots[:, -1] - self.knots[:, 0]) / (
+            self.knots.max() - self.knots.min() + NOISE
+        )
+        summary = torch.stack([held, (4 * ranks - 2) * spans], -1).flatten(-2)
+        return summary.float(), (found - held).square().sum(-1).float()
+
+
+class Neighbourhood(Part, tag="neighbourhood"):
+    """Each agent's nearest others, by distance in some weighted columns."""
+
+    count: int
+    places: Tensor  # The columns that say who is near
+    weights: Tensor
+    shown: Tensor  # The columns that an agent sees of its neighbours
+    spread: Tensor  # Of their offsets
+
+    def forward(self, own: Tensor, present: Tensor) -> Tensor:
+        """`[batch, n, d] -> [batch, n, count, shown]`. An agent stands in for any that it lacks."""
+        size = own.shape[1]
+        places = (own[..., self.places] * self.weights).where(present[..., None], FAR_AWAY)
+        # An export cannot ask how many agents there are, so it always makes up the number.
+        extra = self.count + 1 if torch.compiler.is_exporting() else max(0, self.count + 1 - size)
+        places, present = pad(places, (0, 0, 0, extra), value=FAR_AWAY), pad(present, (0, extra))
+        found = nearest_others(places, self.count)[:, :size]
+        itself = torch.arange(size, device=own.device)[:, None]
+        found, shown = (
+            found.where(take(present[..., None], found)[..., 0], itself),
+            own[..., self.shown],
+        )
+        offsets = (take(shown, found) - shown[:, :, None]) / self.spread
+        return offsets.clamp_(-LARGEST_OFFSET, LARGEST_OFFSET)
+
+
+class Encoder(Part, tag="encoder"):
+    """Gives each agent its own state, its population's mean embedding and its neighbours.
+
+    Nothing in it comes from a single record: scales and limits are rounded, and the kernel's
+    landmarks are random.
+    """
+
+    scaling: Scaling
+    limits: Tensor  # [2, d], in standardised units. Guesses beyond them would mean nothing.
     embedding: FiniteMeanEmbedding
-    crowd: CrowdSummary | None
-    neighbourhood: Neighbourhood | None
     head_count: float
+    crowd: Crowd | None
+    neighbourhood: Neighbourhood | None
 
-    def forward(self, states: Tensor, present: Tensor) -> tuple[Inputs, Tensor]:
-        """Standardised `[batch, n, d]` gives inputs for `batch · n` agents, and their excess."""
-        own = states.float()
-        crowd, offsets = own[..., :0], own[..., None, self.varies][..., :0, :]
-        excess = (own - own.clamp(*self.limits)).square().sum(-1)
+    def forward(self, observations: Tensor, counts: Tensor) -> tuple[Inputs, Tensor]:
+        """Encode populations `[batch, n, d]`, whose rows stand for `counts` `[batch, n]` agents.
+
+        Also gives each agent's squared distance outside the logged range, `[batch, n]`.
+        """
+        scaled = self.scaling(observations).clamp(-1e6, 1e6).where(counts[..., None] > 0, 0).float()
+        own = scaled.clamp(*self.limits)
+        excess = (scaled - own).square().sum(-1)
+        crowd, offsets = 0 * own[:, 0, :1], own[:, :, None][:, :, :0]
         if self.crowd is not None:
-            heads = present.sum(-1, keepdim=True).clamp_min(1)
-            totals = (self.agent_terms(own) * present[..., None]).sum(1)
-            embeddings = self.embed(totals, heads)
-            crowd = self.crowd(embeddings).float()[:, None].expand(*present.shape, -1)
-            excess = excess + self.crowd.excess(embeddings).float()[:, None]
+            crowd, outside = self.crowd(self.embed(own, counts))
+            excess = excess + outside[:, None]
         if self.neighbourhood is not None:
-            shown = own[..., self.varies]
-            found, district = self.neighbourhood.around(shown, present)
-            others = torch.cat([take(shown, found), district[:, :, None]], 2)
-            offsets = self.neighbourhood.offsets(shown, others)
-        seen = Inputs(self.visible(own)[..., self.varies], crowd, offsets)
-        return Inputs(*(part.flatten(0, 1) for part in seen)), excess.flatten()
+            offsets = self.neighbourhood(own, counts > 0)
+        return Inputs(own, crowd, offsets), excess
 
-    def visible(self, own: Tensor) -> Tensor:
-        """`[..., d]`: own states as the policy may use them."""
-        return own.clamp(*self.limits) * self.absolute
+    def own(self, observations: Tensor) -> Tensor:
+        """`[..., d]`: states, standardised and held within the limits."""
+        return self.scaling(observations).float().clamp(*self.limits)
 
-    def agent_terms(self, own: Tensor) -> Tensor:
-        """`[..., d] -> [..., d + features]`: what each agent adds to its population's embedding."""
-        own = own.clamp(*self.limits).double()
-        return torch.cat([own, self.embedding.features(own)], -1)
-
-    def embed(self, totals: Tensor, heads: Tensor) -> Tensor:
-        """The mean of the agents' terms, and the log of their number against the log's."""
-        return torch.cat([totals / heads, (heads.double() / self.head_count).log()], -1)
+    def embed(self, own: Tensor, counts: Tensor) -> Tensor:
+        """`μ = mean_i (s_i, φ(s_i))`, and the log of the head count against the log's."""
+        own, heads = own.double(), counts.double().sum(-1, keepdim=True).clamp_min(1)
+        terms = torch.cat([own / own.shape[-1] ** 0.5, self.embedding.features(own)], -1)
+        means = (counts.double()[:, None] @ terms)[:, 0] / heads
+        return torch.cat([means, (heads / self.head_count).log()], -1)

@@ -8,7 +8,7 @@ from gpytorch.kernels import Kernel, RBFKernel
 from torch import Tensor, nn
 
 from safari_torch.embeddings.kernels import UnitLinearKernel, pairwise
-from safari_torch.memory import block_size
+from safari_torch.runtime.memory import block_size
 
 # Pair values are made and summed a block at a time, while the block is still in the cache.
 PAIRS_PER_BLOCK = 1152**2

@@ -8,17 +8,10 @@ from torch import Tensor
 
 from safari_torch.embeddings.exact import shares
 from safari_torch.embeddings.kernels import pairwise
-from safari_torch.parts import Part
+from safari_torch.runtime.parts import Part
 
 # A landmark must add this share of the largest prior variance, or it only adds rounding noise.
 PIVOT_TOLERANCE = 1e-6
-BLURRED_OVER = 5
-
-
-def blur(rows: Tensor) -> Tensor:
-    """Replace each row `[rows, d]` by the mean of its nearest five, so that none is given away."""
-    found = torch.cdist(rows, rows).topk(min(BLURRED_OVER, len(rows)), largest=False).indices
-    return rows[found].mean(1)
 
 
 def choose_landmarks(
@@ -45,7 +38,7 @@ def choose_landmarks(
     return torch.tensor(picks, dtype=torch.long, device=factor.device), whitener.contiguous()
 
 
-class FiniteMeanEmbedding(Part):
+class FiniteMeanEmbedding(Part, tag="nystrom"):
     """The mean embedding in Nyström features: `μ(X) = mean_i φ(x_i)`, `φ(x) = L⁻¹ k(Z, x)`.
 
     `φ(x)·φ(y)` approximates `k(x, y)`. Far from the landmarks `Z` the features vanish, so any

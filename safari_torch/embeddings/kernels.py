@@ -11,7 +11,7 @@ from gpytorch.kernels import Kernel, MaternKernel, RBFKernel
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from safari_torch.errors import require
+from safari_torch.runtime.errors import require
 
 
 class UnitLinearKernel(Kernel):

@@ -5,10 +5,10 @@ from torch import Tensor
 
 from safari_torch.data.checks import VALUES_PER_BLOCK, by_frames, frame_blocks
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.parts import Part
+from safari_torch.runtime.parts import Part
 
 
-class Scaling(Part):
+class Scaling(Part, tag="scaling"):
     """`x -> (x - centre) / spread` by column, in float64."""
 
     centre: Tensor

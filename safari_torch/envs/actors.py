@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from safari_torch.seeding import draw
+from safari_torch.policies.selectors import plurality
+from safari_torch.runtime.seeding import draw
 
 
 class View(NamedTuple):
@@ -51,11 +52,6 @@ def follow(policy: Playable) -> Actor:
 def stand_still(view: View, generator: torch.Generator) -> Tensor:
     """Always pick the first legal action."""
     return view.legal.byte().argmax(-1)
-
-
-def plurality(votes: Tensor, legal: Tensor) -> Tensor:
-    """Give each agent its legal action with most `votes`: `[..., agents, actions]`, one-hot."""
-    return votes.sum(-2, keepdim=True).where(legal, -1).argmax(-1)
 
 
 def voting(actor: Actor) -> Actor:

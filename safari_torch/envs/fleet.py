@@ -13,8 +13,8 @@ from torch.nn.functional import normalize, one_hot
 
 from safari_torch.envs.actors import Actor, View
 from safari_torch.envs.task import RANDOM_ACTION_CHANCES, Task
-from safari_torch.errors import require
-from safari_torch.seeding import draw
+from safari_torch.runtime.errors import require
+from safari_torch.runtime.seeding import draw
 
 LAYOUTS = ("line", "ring", "grid")
 TOTAL_DEMAND, PEAK_WIDTH, BACKGROUND = 0.8, 0.22, 0.08

@@ -13,8 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.envs.actors import Actor, View
 from safari_torch.envs.task import Simulator
-from safari_torch.errors import require
-from safari_torch.seeding import derive_seed, stream
+from safari_torch.runtime.errors import require
+from safari_torch.runtime.seeding import derive_seed, stream
 
 MASK = "action_mask"
 MAX_STEPS = 100_000

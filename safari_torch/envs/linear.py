@@ -10,8 +10,8 @@ from safari_torch.data.trajectories import Trajectories
 from safari_torch.envs.actors import Actor, View
 from safari_torch.envs.epidemic import binomial
 from safari_torch.envs.task import Task
-from safari_torch.errors import require
-from safari_torch.seeding import draw
+from safari_torch.runtime.errors import require
+from safari_torch.runtime.seeding import draw
 
 SITES, MOODS = 3, 2
 # A state is one number, whose digits are the mood, the site and then each trait.

@@ -10,10 +10,10 @@ from scipy.spatial.distance import cdist
 from torch import Tensor
 from torch.nn.functional import pad, softplus
 
+from safari_torch.embeddings.neighbours import nearest, nearest_others, take
 from safari_torch.envs.actors import Actor, View
 from safari_torch.envs.task import Task
-from safari_torch.errors import require
-from safari_torch.neighbours import nearest, nearest_others, take
+from safari_torch.runtime.errors import require
 
 PAPER_HALF_WIDTHS = {15: 2.2, 30: 3.0, 100: 5.0}
 LANDMARK_SPACING = 0.675

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.envs.actors import Actor, Noisy, Playable, View, act_randomly
-from safari_torch.errors import SettingError, require
-from safari_torch.memory import spare_bytes, too_large
-from safari_torch.seeding import stream
+from safari_torch.runtime.errors import SettingError, require
+from safari_torch.runtime.memory import spare_bytes, too_large
+from safari_torch.runtime.seeding import stream
 
 if TYPE_CHECKING:
     from pettingzoo import ParallelEnv
@@ -160,7 +160,7 @@ class Task[State](Simulator):
 
     def parallel_env(self) -> ParallelEnv:
         """This task as a PettingZoo `ParallelEnv`."""
-        from safari_torch.envs.to_pettingzoo import TaskEnv  # It imports this module.
+        from safari_torch.envs.to_pettingzoo import TaskEnv  # Only now is PettingZoo loaded.
 
         return TaskEnv(self)
 

@@ -1,13 +1,14 @@
 """A batched task, played one episode at a time as a PettingZoo `ParallelEnv`."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from gymnasium.spaces import Box, Discrete
 from pettingzoo import ParallelEnv
 
-from safari_torch.envs.task import Task
+if TYPE_CHECKING:
+    from safari_torch.envs.task import Task
 
 
 class TaskEnv(ParallelEnv):

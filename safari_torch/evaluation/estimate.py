@@ -10,12 +10,12 @@ import torch
 from safari_torch.data.excerpt import bytes_per_slot, excerpt
 from safari_torch.data.fingerprints import seen_steps
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.errors import LogError, SafariError, TooLargeError, require
 from safari_torch.evaluation.folds import FEWEST_AGENTS, FEWEST_EPISODES, halves
-from safari_torch.evaluation.judge import Opinion, judge_of
-from safari_torch.learners.monitor import Monitor
-from safari_torch.learners.policy import Policy
-from safari_torch.learners.safari import Safari, Solution
+from safari_torch.evaluation.judge import Judge, Opinion
+from safari_torch.learners.safari.learner import Safari
+from safari_torch.policies.policy import Policy
+from safari_torch.runtime.errors import LogError, SafariError, TooLargeError, require
+from safari_torch.runtime.monitor import Monitor
 
 Z_90 = 1.645
 HALF_EFFORT = 0.4
@@ -67,25 +67,25 @@ def cross_fit(
             f"the log is too small to split. It needs {FEWEST_MOVES} moves, and "
             f"{FEWEST_EPISODES} episodes, or long ones, or {FEWEST_AGENTS} agents with own rewards."
         )
-    if policy.horizon and any(part.longest_episode < policy.horizon for part in parts):
+    if policy.deadline and any(part.longest_episode < policy.deadline for part in parts):
         return _no_interval("only one episode reaches the last step; set a shorter algo.horizon.")
     effort = HALF_EFFORT * min(1.0, getattr(learner, "effort", 1.0))
     modeller = Safari(
-        horizon=policy.horizon, effort=effort, seed=learner.seed, device=learner.device
+        horizon=policy.deadline, effort=effort, seed=learner.seed, device=learner.device
     )
     learner = replace(learner, effort=effort) if hasattr(learner, "effort") else learner
-    same = replace(learner, horizon=policy.horizon) == modeller
+    same = replace(learner, horizon=policy.deadline) == modeller
     judges, policies = [], []
     for part in monitor.track(parts, "cross-fitting"):
         try:
-            solution = modeller.solve(part)
+            solution = modeller.solve(part, Monitor())
         except TooLargeError:
             return _no_interval("too little memory is left to model half of the log.")
-        if why := _obstacle(solution):
+        judges.append(Judge(solution))
+        if why := _obstacle(judges[-1]):
             return _no_interval(why)
-        judges.append(judge_of(solution))
         try:
-            policies.append(solution.policy if same else learner.fit(part))
+            policies.append(solution.policy if same else learner.fit(part, Monitor()))
         except SafariError as error:
             return _no_interval(f"the learner cannot fit half of the log: {error}.")
     opinions = [judge(other) for judge, other in zip(judges, policies[::-1], strict=True)]
@@ -110,13 +110,13 @@ def estimate(policy: Policy, log: Trajectories, seed: int = 0) -> Estimate:
         log = log.only(~seen[..., None])
     if int(log.heads.sum()) < FEWEST_MOVES:
         return _no_interval(f"the log has under {FEWEST_MOVES} moves that the policy has not seen.")
-    if policy.horizon and int(log.active[:, : policy.horizon].any(0).sum()) < policy.horizon:
+    if policy.deadline and int(log.active[:, : policy.deadline].any(0).sum()) < policy.deadline:
         return _no_interval(f"the log does not show all of the policy's {policy.horizon} steps.")
-    modeller = Safari(horizon=policy.horizon, effort=HALF_EFFORT, seed=seed, device=policy.device)
-    solution = modeller.solve(log)
-    if why := _obstacle(solution):
+    modeller = Safari(horizon=policy.deadline, effort=HALF_EFFORT, seed=seed, device=policy.device)
+    judge = Judge(modeller.solve(log))
+    if why := _obstacle(judge):
         return _no_interval(why)
-    found = _conclude([judge_of(solution)(policy)], log, policy.horizon, 0.0)
+    found = _conclude([judge(policy)], log, policy.deadline, 0.0)
     note = f" It leaves out {int(seen.sum())} steps that the policy was fitted on."
     return replace(found, reason=found.reason + note * bool(seen.any()))
 
@@ -125,14 +125,14 @@ class FittedLogError(LogError):
     """A log that holds nothing but what the policy was fitted on."""
 
 
-def _obstacle(solution: Solution) -> str | None:
-    """Why the log behind `solution` can judge no policy, if so."""
-    if solution.team_model is not None or not solution.findings.persistence:
+def _obstacle(judge: Judge) -> str | None:
+    """Why the log behind `judge` can judge no policy, if so."""
+    if not judge.hidden:
         return None
     hidden = "something lasting that the log does not hold drives the reward, and"
-    if solution.policy.horizon is None:
+    if judge.log.ongoing:
         return f"{hidden} over the long run the errors that this causes add up without limit."
-    if solution.findings.narrow:
+    if judge.narrow:
         return f"{hidden} the log seldom strays from its habits to show what other actions do."
     return None
 
@@ -144,11 +144,11 @@ def _conclude(
     if unseen > MOST_UNSEEN:
         return _no_interval(f"the log hardly ever shows {unseen:.0%} of the policy's choices.")
     gains = [opinion.gain for opinion in opinions]
-    gain, least, most, doubt = (fmean(opinion[at] for opinion in opinions) for at in range(4))
-    noise = math.hypot(doubt, Z_90 * (max(gains) - min(gains)) / 2)
+    gain, doubt = fmean(gains), fmean(opinion.doubt for opinion in opinions)
+    noise = Z_90 * math.hypot(doubt, (max(gains) - min(gains)) / 2)
     below, above = ALLOWANCES[max(2 if o.hidden else o.coupled for o in opinions)]
-    low = least - math.hypot(noise, below * least) + min(lead, 0)
-    high = most + math.hypot(noise, above * most) + max(lead, 0)
+    low = gain - math.hypot(noise, below * gain) + min(lead, 0)
+    high = gain + math.hypot(noise, above * gain) + max(lead, 0)
     if not math.isfinite(high - low):
         return _no_interval("the log's values do not settle.")
     level, error = _logged_return(log, horizon)

@@ -3,7 +3,7 @@
 import torch
 
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.seeding import stream
+from safari_torch.runtime.seeding import stream
 
 FEWEST_EPISODES, FEWEST_AGENTS = 8, 16
 TIME_BLOCKS, SHORTEST_BLOCK = 10, 4

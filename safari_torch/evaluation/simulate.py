@@ -9,8 +9,8 @@ from torch import Tensor
 
 from safari_torch.envs.actors import Actor, Playable, act_randomly, follow, stand_still, voting
 from safari_torch.envs.task import Simulator
-from safari_torch.errors import require
-from safari_torch.seeding import derive_seed
+from safari_torch.runtime.errors import require
+from safari_torch.runtime.seeding import derive_seed
 
 EPISODES, BOUND_EPISODES = 100, 20
 
@@ -152,8 +152,10 @@ def evaluate(policy: Playable, env: Any, episodes: int = EPISODES, seed: int = 0
     """Play `policy` on a built-in task or a PettingZoo `ParallelEnv`.
 
     The episodes depend on `seed` and the task alone. Where the task computes values exactly,
-    none are played. Episodes stop at the policy's horizon, and the returns of a policy from an
+    none are played. Episodes stop at the policy's deadline, and the returns of a policy from an
     ongoing log are given per step.
     """
-    simulator = as_simulator(env).cut_to(getattr(policy, "horizon", None))
+    simulator = as_simulator(env).cut_to(
+        getattr(policy, "deadline", getattr(policy, "horizon", None))
+    )
     return Evaluator(simulator, episodes, seed)(policy)

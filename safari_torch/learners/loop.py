@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
-from safari_torch.learners.head import Belief, Decision, PessimisticHead
-from safari_torch.learners.monitor import Monitor
+from safari_torch.policies.head import Belief, Decision, PessimisticHead
+from safari_torch.runtime.monitor import Monitor
 
 
 class Backup(NamedTuple):
@@ -18,7 +18,7 @@ class Backup(NamedTuple):
     unit: float
 
 
-class Regression(Protocol):
+class Backups(Protocol):
     def backup(self, step: int, next_values: Tensor | None) -> Backup:
         """Regress reward plus next value, and give the posterior at the logged states.
 
@@ -28,7 +28,7 @@ class Regression(Protocol):
 
 
 def backward_induction(
-    regression: Regression, head: PessimisticHead, steps: Iterable[int], monitor: Monitor | None
+    regression: Backups, head: PessimisticHead, steps: Iterable[int], monitor: Monitor | None
 ) -> Decision:
     """Run `V̂_h = max_a Q̂_h` over `steps`, last step first, and return the final decision."""
     values, curves = None, []

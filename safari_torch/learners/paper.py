@@ -11,17 +11,18 @@ from safari_torch.data.trajectories import Trajectories
 from safari_torch.embeddings.exact import MeanEmbedding
 from safari_torch.embeddings.kernels import pairwise, resolve_kernel
 from safari_torch.embeddings.scaling import Scaling, sample_states
-from safari_torch.errors import SettingError, require
-from safari_torch.learners.exact_policy import ExactPolicy, ExactStep
-from safari_torch.learners.head import PessimisticHead
 from safari_torch.learners.loop import Backup, backward_induction
-from safari_torch.learners.monitor import Monitor
-from safari_torch.learners.policy import log_fields
-from safari_torch.learners.settings import check_pessimism, resolve_device, resolve_horizon
-from safari_torch.memory import spare_bytes
+from safari_torch.learners.schedules import theorem_beta
+from safari_torch.learners.settings import check_pessimism, is_open_ended, resolve_horizon
+from safari_torch.policies.exact import ExactPolicy, ExactStep
+from safari_torch.policies.head import PessimisticHead
+from safari_torch.policies.policy import log_fields
 from safari_torch.posteriors.gram import GramPosterior
-from safari_torch.seeding import stream
-from safari_torch.theory.schedules import theorem_beta
+from safari_torch.runtime.devices import resolve_device
+from safari_torch.runtime.errors import SettingError, require
+from safari_torch.runtime.memory import spare_bytes
+from safari_torch.runtime.monitor import Monitor
+from safari_torch.runtime.seeding import stream
 
 LENGTHSCALE_SAMPLE = 1024
 # Rounding in single kernel values averages out over two crowds, and the ridge damps the rest.
@@ -100,7 +101,7 @@ class PaperSafari:
         if kernel.has_lengthscale:
             monitor.chose({"lengthscale": float(kernel.lengthscale.mean())})
         return ExactPolicy(
-            **log_fields(log, horizon, log.device),
+            **log_fields(log, horizon, is_open_ended(log, self.horizon), log.device),
             scaling=scaling,
             kernel=kernel,
             head=head,

@@ -3,25 +3,8 @@
 import math
 from collections.abc import Sequence
 
-import torch
-
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.errors import SettingError, require
-
-
-def resolve_device(name: str | torch.device) -> torch.device:
-    """`auto` is the GPU where there is one."""
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        device = torch.device(name)
-    except RuntimeError as error:
-        raise SettingError(f"device must be auto, cpu or cuda, not {name!r}") from error
-    require(
-        device.type != "cuda" or torch.cuda.is_available(),
-        f"device={name}, but PyTorch finds no GPU here",
-    )
-    return device
+from safari_torch.runtime.errors import require
 
 
 def check_pessimism(
@@ -55,3 +38,10 @@ def resolve_horizon(log: Trajectories, horizon: int | None) -> int | None:
         f"horizon must be from 1 to {longest}, the log's longest episode, not {horizon}",
     )
     return horizon or longest
+
+
+def is_open_ended(log: Trajectories, horizon: int | None) -> bool:
+    """Whether episodes end by themselves at different steps, and no horizon was asked for."""
+    lengths = log.active.sum(1)
+    ended = (log.terminated & log.active).any(1)
+    return horizon is None and not log.ongoing and bool((lengths[ended] < lengths.max()).any())

@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-from safari_torch.errors import require
-from safari_torch.parts import Part
+from safari_torch.runtime.errors import require
+from safari_torch.runtime.parts import Part
 
 
-class GramPosterior(Part):
+class GramPosterior(Part, tag="gram posterior"):
     """With `Λ = K + λI`: mean `kᵀΛ⁻¹y`, and width `λ^(-1/2) · (k(x, x) - kᵀΛ⁻¹k)^(1/2)`."""
 
     factor: Tensor  # [N, N], the Cholesky factor of Λ

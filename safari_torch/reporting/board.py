@@ -15,17 +15,17 @@ from tqdm import tqdm
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.envs import Simulator
 from safari_torch.evaluation.simulate import Evaluator
-from safari_torch.files import atomic
-from safari_torch.learners.monitor import Item, Monitor
-from safari_torch.learners.policy import Policy
+from safari_torch.policies.policy import Policy
 from safari_torch.reporting.keys import flatten
 from safari_torch.reporting.pictures import draw_policy
+from safari_torch.runtime.files import atomic
+from safari_torch.runtime.monitor import Monitor
 
 FILM_MILLISECONDS = 5000
 BY_STEP = "by_step/"
 
 
-def progress(items: Sequence[Item], description: str) -> Iterable[Item]:
+def progress[Item](items: Sequence[Item], description: str) -> Iterable[Item]:
     """A progress bar, once the work has taken a moment."""
     # A cluster's log file gets an update now and then, not several a second.
     interval = 0.2 if sys.stderr.isatty() else 5.0
@@ -33,7 +33,7 @@ def progress(items: Sequence[Item], description: str) -> Iterable[Item]:
 
 
 class Progress(Monitor):
-    def track(self, items: Sequence[Item], description: str) -> Iterable[Item]:
+    def track[Item](self, items: Sequence[Item], description: str) -> Iterable[Item]:
         return progress(items, description)
 
 
@@ -45,6 +45,7 @@ class Board(Progress):
         self.previewer, self.previews, self.previewed = previewer, previews, 0
         self.preview_seconds = 0.0
         self.chosen: dict[str, float] = {}
+        self.notes: list[str] = []
         self.curve: list[dict[str, Any]] = []
         self.points: dict[str, dict[int, float]] = {}
 
@@ -86,6 +87,9 @@ class Board(Progress):
 
     def chose(self, settings: dict[str, float]) -> None:
         self.chosen.update(settings)
+
+    def note(self, text: str) -> None:
+        self.notes.append(text)
 
     def evaluation(self, metrics: dict[str, Any], episodes: int) -> None:
         """One point of the `eval/` curves, whose axis is the number of episodes used."""

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.learners.exact_policy import ExactPolicy
-from safari_torch.learners.policy import Policy
+from safari_torch.policies.exact import ExactPolicy
+from safari_torch.policies.policy import Policy
 from safari_torch.reporting.overview import bins, reading
-from safari_torch.seeding import stream
+from safari_torch.runtime.seeding import stream
 
 FORMAT_VERSION = 1
 MOVES, EXACT_MOVES, FEATURES = 60_000, 4_000, 6

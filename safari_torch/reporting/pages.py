@@ -8,10 +8,10 @@ import jinja2
 import numpy as np
 from matplotlib.axes import Axes
 
-from safari_torch.files import write_text
 from safari_torch.reporting import charts
 from safari_torch.reporting.overview import COVERAGE, Overview
 from safari_torch.reporting.summary import VERDICTS, figures, fit_figures
+from safari_torch.runtime.files import write_text
 
 PLOTTED_FEATURES, LISTED_CHANGES = 12, 12
 

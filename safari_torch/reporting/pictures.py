@@ -11,8 +11,8 @@ from safari_torch.data.trajectories import Trajectories
 from safari_torch.envs import Fleet, Navigation, Simulator
 from safari_torch.envs.actors import View, follow
 from safari_torch.envs.navigation import RADIUS, World
-from safari_torch.learners.policy import Policy
-from safari_torch.seeding import derive_seed
+from safari_torch.policies.policy import Policy
+from safari_torch.runtime.seeding import derive_seed
 
 SIZE, SMOOTHING = 360, 2
 BLUE, ORANGE, GREY = "#2a6fbb", "#e08214", "#555555"

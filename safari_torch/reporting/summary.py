@@ -68,7 +68,11 @@ def fit_figures(metrics: dict[str, Any]) -> list[tuple[str, str]]:
     if "fit_seconds" not in metrics:
         return []
     chosen = ", ".join(f"{name} {value:.3g}" for name, value in metrics["chosen"].items())
-    return [("fitted in", f"{metrics['fit_seconds']:.1f} s"), *[("chose", chosen)] * bool(chosen)]
+    return [
+        ("fitted in", f"{metrics['fit_seconds']:.1f} s"),
+        *[("chose", chosen)] * bool(chosen),
+        *(("note", text) for text in metrics.get("notes", [])),
+    ]
 
 
 def summary(metrics: dict[str, Any], *more: tuple[str, str]) -> str:

@@ -9,10 +9,10 @@ import numpy as np
 import yaml
 from scipy.stats import trim_mean
 
-from safari_torch.cli.folder import FAILURE
-from safari_torch.cli.identity import INCIDENTAL
-from safari_torch.errors import SettingError, require
 from safari_torch.reporting.keys import flatten
+from safari_torch.runtime.errors import SettingError, require
+from safari_torch.runtime.files import FAILURE
+from safari_torch.runtime.identity import INCIDENTAL
 
 RESAMPLES = 2000
 MEASURES = ("score", "return", "estimate.value", "behaviour_return", "fit_seconds")

@@ -6,12 +6,12 @@ from typing import Any
 import pyarrow as pa
 
 from safari_torch.data.table.writing import write_table
-from safari_torch.files import atomic
 from safari_torch.reporting import charts
 from safari_torch.reporting.figures import Figure
 from safari_torch.reporting.overview import printable
 from safari_torch.reporting.pages import write_page
 from safari_torch.reporting.sweep import Sweep
+from safari_torch.runtime.files import atomic
 
 HEIGHT = 4.2
 

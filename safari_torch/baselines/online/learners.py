@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,19 +14,18 @@ from safari_torch.baselines.online.credit import (
     differenced,
     lambda_returns,
 )
-from safari_torch.baselines.online.policy import Perceptron, ReactivePolicy
 from safari_torch.embeddings.scaling import Scaling
 from safari_torch.envs import Simulator, Task
 from safari_torch.envs.actors import View, act_randomly, plurality
-from safari_torch.errors import require
-from safari_torch.learners.head import at_actions
-from safari_torch.learners.monitor import Monitor
-from safari_torch.learners.policy import log_fields
 from safari_torch.learners.settings import check_effort
-from safari_torch.learners.team.experience import Table
-from safari_torch.networks.optimiser import Soap
-from safari_torch.networks.snapshots import restore, snapshot
-from safari_torch.seeding import derive_seed, draw, stream
+from safari_torch.learners.training.optimiser import Soap
+from safari_torch.learners.training.snapshots import restore, snapshot
+from safari_torch.policies.head import at_actions
+from safari_torch.policies.policy import log_fields
+from safari_torch.policies.reactive import Perceptron, ReactivePolicy
+from safari_torch.runtime.errors import require
+from safari_torch.runtime.monitor import Monitor
+from safari_torch.runtime.seeding import derive_seed, draw, stream
 
 METHODS = ("coma", "coma_o", "iac", "vdn")
 POLICY_WIDTH, CRITIC_WIDTH = 64, 512
@@ -114,8 +114,7 @@ class Explorer:
         )
 
 
-@dataclass(frozen=True)
-class _Batch(Table):
+class _Batch(NamedTuple):
     """One row for each step of each episode."""
 
     observations: Tensor
@@ -123,6 +122,9 @@ class _Batch(Table):
     legal: Tensor
     choices: Tensor
     actions: Tensor
+
+    def at(self, rows: Tensor) -> _Batch:
+        return _Batch(*(column[rows] for column in self))
 
 
 class _Training:
@@ -136,7 +138,7 @@ class _Training:
         changes = differenced(rewards, self.carry, settings.discount)[:, task.horizon > 1 :]
         self.unit = float(changes.std()) or 1.0
         self.policy = ReactivePolicy(
-            **log_fields(pilot, task.horizon, task.device),
+            **log_fields(pilot, task.horizon, False, task.device),
             scaling=Scaling.fit(pilot),
             network=Perceptron.new(task.n_features, POLICY_WIDTH, task.n_actions, generator),
             vote=method == "coma",
@@ -177,7 +179,7 @@ class _Training:
         rewards = differenced(rewards, self.carry, settings.discount)[..., None] / self.unit
         rows = torch.arange(len(batch.actions), device=task.device)
         values = torch.cat(
-            [self._values(explorer, batch[some]) for some in rows.chunk(MINIBATCHES)]
+            [self._values(explorer, batch.at(some)) for some in rows.chunk(MINIBATCHES)]
         )
         targets = lambda_returns(
             rewards, values.unflatten(0, (episodes, -1)), settings.discount, TRACE
@@ -191,7 +193,7 @@ class _Training:
         ):
             with torch.enable_grad():
                 errors, gain = self._loss(
-                    explorer, batch[some], targets.flatten(0, 1)[some], weights[some]
+                    explorer, batch.at(some), targets.flatten(0, 1)[some], weights[some]
                 )
                 (errors - gain).backward()
             for optimiser, rate in zip(

@@ -8,7 +8,7 @@ import numpy as np
 
 from safari_torch.data.table.dates import read_dates
 from safari_torch.data.table.text import NUMBER, Coded, ranked
-from safari_torch.errors import LogError, SettingError
+from safari_torch.runtime.errors import LogError, SettingError
 
 SECOND = 10**6
 DAY = 86_400 * SECOND

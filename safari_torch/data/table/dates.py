@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 from itertools import product
 
-from safari_torch.errors import LogError
+from safari_torch.runtime.errors import LogError
 
 DAYS = (
     *(mark.join(order) for mark in "/.-" for order in (("%Y", "%m", "%d"), ("%d", "%m", "%Y"))),

@@ -7,7 +7,7 @@ import numpy as np
 
 from safari_torch.data.table.rows import Rows
 from safari_torch.data.table.text import TextColumn, fold, name_key
-from safari_torch.errors import LogError
+from safari_torch.runtime.errors import LogError
 
 
 def read_legal(rows: Rows, actions: list[str]) -> np.ndarray | None:

@@ -1,7 +1,9 @@
 """A table of agents' steps, as `Trajectories`."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from safari_torch.data.table.roles import PAY
 from safari_torch.data.table.rows import Rows, continuous_actions
 from safari_torch.data.table.text import EMPTY, NUMBER, Coded, ranked
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.errors import LogError
+from safari_torch.runtime.errors import LogError
 
 # Actions with fractions are taken as continuous above this many values.
 MOST_FRACTIONAL_ACTIONS = 24
@@ -90,6 +92,7 @@ class _Assembly:
             labels=labels,
         )
         log.roles, log.dropped_rows = rows.roles.describe(rows.header), rows.dropped
+        log.origin = partial(_origin, slots, shape, rows.numbering())
         return log
 
     def _actions(self) -> Coded:
@@ -176,6 +179,20 @@ class _Assembly:
         if bad.any():
             row = int(bad.argmax())
             raise LogError(f"{self.rows.place(row)}: {self._who(row)} {fault}")
+
+
+def _origin(
+    slots: np.ndarray,
+    shape: tuple[int, int, int],
+    number: Callable[[int], int],
+    episode: int,
+    step: int,
+    agent: int | None,
+) -> str:
+    """The row of a move, or the first row of a team's step."""
+    team = episode * shape[1] + step
+    found = slots // shape[2] == team if agent is None else slots == team * shape[2] + agent
+    return f"row {number(int(found.argmax()))}"
 
 
 def _seats(episodes: Coded, agents: Coded) -> np.ndarray:

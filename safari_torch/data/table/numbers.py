@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from safari_torch.data.table.text import as_text, unquoted
-from safari_torch.errors import LogError
+from safari_torch.runtime.errors import LogError
 
 MARKS = {"point": (".", ","), "comma": (",", ".")}
 PATTERNS = {

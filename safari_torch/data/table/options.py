@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from safari_torch.errors import SettingError, require
+from safari_torch.runtime.errors import SettingError, require
 
 
 @dataclass

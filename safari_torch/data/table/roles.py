@@ -7,7 +7,7 @@ from typing import Any
 
 from safari_torch.data.table.options import Columns
 from safari_torch.data.table.text import name_key, tidy
-from safari_torch.errors import LogError, require
+from safari_torch.runtime.errors import LogError, require
 
 SINGLE = ("episode", "step", "agent", "action", "reward", "cost", "team_reward", "terminated")
 PAY = ("reward", "cost", "team_reward")

@@ -15,9 +15,9 @@ from safari_torch.data.labels import Labels
 from safari_torch.data.table.numbers import Notation, NumberColumn, looks_numeric
 from safari_torch.data.table.options import TableOptions
 from safari_torch.data.table.roles import PAY, Header, Roles, listed, wanted_names
-from safari_torch.data.table.sources import open_table
+from safari_torch.data.table.sources import Source, open_table
 from safari_torch.data.table.text import EMPTY, TRUTHS, Coded, TextColumn, as_text, fold
-from safari_torch.errors import LogError
+from safari_torch.runtime.errors import LogError
 
 MAX_CATEGORIES = 500
 Column = TextColumn | NumberColumn
@@ -73,9 +73,13 @@ class Rows:
 
     def place(self, index: int, column: str | None = None) -> str:
         """Where the kept row `index` stands in the table."""
-        left_out = np.concatenate(self.left_out)
-        index += int((left_out - np.arange(len(left_out)) <= index).sum())
-        return self._place(0, column, index)
+        return self._place(0, column, _among_all(np.concatenate(self.left_out), index))
+
+    def numbering(self) -> Callable[[int], int]:
+        """From a kept row's index to its number in the table, without holding on to the table."""
+        return partial(
+            _number, np.concatenate(self.left_out), replace(self.source, batches=iter(()))
+        )
 
     def matched(self, column: TextColumn, labels: list[str], kind: str) -> np.ndarray:
         """The column as indices of the given `labels`."""
@@ -248,3 +252,11 @@ def _is_blank(cells: pa.Array) -> np.ndarray:
 
 def continuous_actions(column: str) -> str:
     return f"column {column!r} holds continuous actions; bin them into a few discrete choices"
+
+
+def _among_all(left_out: np.ndarray, index: int) -> int:
+    return index + int((left_out - np.arange(len(left_out)) <= index).sum())
+
+
+def _number(left_out: np.ndarray, source: Source, index: int) -> int:
+    return source.row_number(_among_all(left_out, index))

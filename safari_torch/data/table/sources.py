@@ -14,7 +14,7 @@ import pyarrow.parquet
 
 from safari_torch.data.table.options import TableOptions
 from safari_torch.data.table.text import name_key
-from safari_torch.errors import LogError, import_extra
+from safari_torch.runtime.errors import LogError, import_extra
 
 PARQUET = (".parquet", ".pq")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")

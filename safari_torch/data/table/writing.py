@@ -8,8 +8,8 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from safari_torch.data.table.sources import PARQUET, WORKBOOKS
-from safari_torch.errors import require
-from safari_torch.files import atomic
+from safari_torch.runtime.errors import require
+from safari_torch.runtime.files import atomic
 
 FORMULA, SIGNED_NUMBER = r"^\s*[=+\-@]|^[\t\r]", r"^[+-](\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 

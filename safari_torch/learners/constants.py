@@ -1,0 +1,61 @@
+"""Every number that shapes what the default learner learns. One set serves all logs."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Constants:
+    # Reading the log
+    tail: float = 0.005  # States are held within one range of the quantiles that leave this out.
+    wild: float = 5.0  # A reward is wild if it is so many times further out than any other.
+    measured: int = 50  # An action needs so many rows before one of its rewards can be wild.
+    cohort: float = 10.0  # Exits so many times the usual number are records that stop.
+    held_out: int = 10  # One in so many episodes, periods or agents says when to stop training.
+
+    # What an agent sees
+    landmarks: int = 64  # Of the kernel on its state; a fixed kernel gets three times as many.
+    components: int = 8  # Of the crowd's mean embedding
+    neighbours: int = 4
+    slow: float = 0.25  # Columns this slow, against the slowest, say who is near.
+
+    # The network
+    width: int = 64
+    batch: int = 960  # States in an update
+    updates: int = 3000
+    passes: int = 25  # Over a smaller log, which more would only memorise
+    fewest_updates: int = 150
+    rate: float = 1.5e-2
+    memory: float = 1.8  # Weight decay forgets an update after so many passes.
+    early: float = 3.0  # Step h is drawn as 1 / (h + early), as early choices shape an episode.
+    cloning: float = 11.0  # The weight of the clone's loss, which the log measures best
+    valuing: float = 10.0  # The weight of the values' loss
+    discounts: tuple[float, float] = (0.9, 0.98)  # Of the values that shape the features
+    support: float = 0.1  # Those follow actions at least this likely, against the favourite.
+
+    # The posterior
+    block: int = 24  # Features in a block.
+    rows_per_feature: int = 1000  # A learned feature has seen the targets, so it needs so many.
+    teams_per_feature: int = 200  # Likewise for a learned feature of the crowd
+    by_action: int = 700  # Weights that the actions share out among themselves
+    calendar: tuple[int, ...] = (7, 12, 24)  # Cycles that an ongoing log's periods may follow
+    caution: float = 2.0  # A block must beat chance by so many deviations, or its variance is 0.
+    material: float = 0.02  # The share of the noise that a block on the crowd must explain
+    evidence_passes: int = 10
+    draws: int = 32  # From the posterior, whose spread is Γ
+
+    # Planning and choosing
+    beta: float = 1.0
+    prior_weight: float = 0.3
+    hidden_weight: float = 60.0  # The prior's, where a narrow log hides what its decisions saw
+    hidden_discount: float = 0.9  # For gains that last in what the log does not show
+    backups: int = 256  # The most for an ongoing log
+    settled: float = 0.02  # It stops once doubling them moves the advantages by this share.
+    curvature: float = 6.0  # In shares, against the actions' plain effects, where the log is silent
+    hinges: int = 32  # Ways in which agents can crowd each other
+    clearly: float = 0.2  # The share by which crowding must lower the held-out error
+    turns: int = 48  # Of the ascent that splits agents
+    split_work: int = 300_000_000  # Backups take fewer turns past so many choices in all.
+    habit: float = 0.05  # Surprises that repeat so strongly show that the clone misses something.
+
+
+CONSTANTS = Constants()

@@ -1,0 +1,142 @@
+"""A log laid out for learning: S steps of E populations, each with n agents in W states.
+
+Agents of one population in the same state share a slot, so a task with few states costs about
+the same for a thousand agents as for ten.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from safari_torch.data.checks import frame_blocks
+from safari_torch.data.trajectories import Trajectories
+from safari_torch.learners.constants import CONSTANTS
+
+
+@dataclass(frozen=True)
+class Experience:
+    """Time is the first axis. States have one frame more than moves, which may be empty."""
+
+    agents: Tensor  # [S + 1, E, W], one of the agents in each slot
+    counts: Tensor  # [S + 1, E, W], how many there are
+    legal: Tensor  # [S + 1, E, W, actions]
+    cells: Tensor  # [S, E, n], each move's slot · actions + action
+    targets: Tensor  # [S, E, n], its slot in the next frame, or W if it has none
+    acted: Tensor  # [S, E, n]
+    known: Tensor  # [S, E, n], false where a record stops or skips without a true end
+    rewards: Tensor  # [S, E, n], float64, in `unit`s; the team's is shared out evenly.
+    unit: float
+    head_count: float
+    horizon: int | None  # None for an ongoing log
+
+    @classmethod
+    def of(cls, log: Trajectories, horizon: int | None, generator: torch.Generator) -> Experience:
+        """Lay out the first `horizon` steps. `generator` is on the CPU."""
+        steps = horizon or log.n_steps
+
+        def by_time(array: Tensor, frames: int = steps + 1) -> Tensor:
+            missing = (0, 0) * (array.ndim - 2) + (0, frames - array.shape[1])
+            return pad(array, missing).transpose(0, 1).contiguous()
+
+        present, acted = by_time(log.present), by_time(log.acted, steps)
+        slots = by_time(_slots(log, generator))
+        width = int(slots.max()) + 1
+        numbers = torch.arange(log.n_agents, device=log.device).expand_as(slots)
+        counts = slots.new_zeros(*slots.shape[:2], width, dtype=torch.float32)
+        counts.scatter_add_(2, slots, present.float())
+        agents = torch.zeros_like(counts, dtype=torch.long)
+        agents.scatter_reduce_(2, slots, numbers * present, "amax")
+        legal = _at_slots(log.legal, agents)
+        if log.rewards.ndim == 3:
+            rewards = by_time(log.rewards, steps).double()
+        else:
+            rewards = by_time(log.team_rewards * log.head_count / log.heads, steps)[..., None]
+        rewards = rewards.where(acted, 0)
+        unit = float(rewards[acted].std(correction=0)) or float(rewards.abs().max()) or 1.0
+        ended = _ends(present, by_time(log.terminated, steps), log.ongoing)
+        return cls(
+            agents=agents,
+            counts=counts,
+            legal=legal | ~legal.any(-1, keepdim=True),
+            cells=slots[:-1] * log.n_actions + by_time(log.actions, steps).clamp_min(0),
+            targets=slots[1:].where(present[1:], width),
+            acted=acted,
+            known=acted & (present[1:] | ended),
+            rewards=rewards / unit,
+            unit=unit,
+            head_count=log.head_count,
+            horizon=horizon,
+        )
+
+    @property
+    def n_actions(self) -> int:
+        return self.legal.shape[-1]
+
+    @cached_property
+    def agents_end(self) -> bool:
+        return bool((self.known & (self.targets == self.counts.shape[-1]))[:-1].any())
+
+    def states(self, log: Trajectories) -> Tensor:
+        """`[S + 1, E, W, d]`: the raw state in each slot."""
+        return _at_slots(log.observations, self.agents)
+
+    def at(self, step: int) -> Experience:
+        """The moves of one step."""
+        names = "cells", "targets", "acted", "known", "rewards"
+        return replace(self, **{name: getattr(self, name)[step : step + 1] for name in names})
+
+    def by_cell(self, values: Tensor) -> Tensor:
+        """Sum the moves' `values` `[S, E, n]` by state and action: `[S, E, W, actions]`."""
+        shape = self.legal.shape[-2:]
+        totals = values.new_zeros(*values.shape[:2], shape.numel())
+        return totals.scatter_add_(2, self.cells, values).unflatten(2, shape)
+
+    def of_moves(self, table: Tensor) -> Tensor:
+        """Look up each move's state and action in `[S, E, W, actions]`."""
+        return table.flatten(2).gather(2, self.cells)
+
+    def next_values(self, values: Tensor, at_end: Tensor | float) -> Tensor:
+        """The states' `values` `[S + 1, E, W]` after each move, and `at_end` after a true end."""
+        return (pad(values[1:] - at_end, (0, 1)) + at_end).gather(2, self.targets)
+
+
+def _at_slots(array: Tensor, agents: Tensor) -> Tensor:
+    frames, episodes = (torch.arange(size, device=array.device) for size in agents.shape[:2])
+    return array[episodes[:, None], frames.clamp_max(array.shape[1] - 1)[:, None, None], agents]
+
+
+def _slots(log: Trajectories, generator: torch.Generator) -> Tensor:
+    """`[E, frames, n]`: equal numbers, from 0, for a population's agents in equal states."""
+    shape = log.n_features + log.n_actions
+    probe = torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu").to(
+        log.device
+    )
+    slots = torch.zeros_like(log.present, dtype=torch.long)
+    for at in frame_blocks(log.observations):
+        there, states = log.present[at], log.observations[at].double()
+        states = states.where(there[..., None], torch.nan)
+        # Relative to each column's own range, so that no column is lost in the sum.
+        low, high = (
+            states.nan_to_num(torch.inf).amin(2, True),
+            states.nan_to_num(-torch.inf).amax(2, True),
+        )
+        scaled = ((states - low) / (high - low)).nan_to_num(0)
+        keys = (torch.cat([scaled, log.legal[at].double()], -1) * probe).sum(-1)
+        keys, order = keys.where(there, torch.inf).sort(-1)
+        numbers = pad((keys.diff(dim=-1) > 0).cumsum(-1), (1, 0))
+        slots[at] = torch.empty_like(order).scatter_(2, order, numbers) * there
+    return slots
+
+
+def _ends(present: Tensor, terminated: Tensor, ongoing: bool) -> Tensor:
+    """`[S, E, n]`: the moves after which an agent earns nothing more."""
+    gone = present.flip(0).cumsum(0).flip(0)[1:] == 0
+    leaves = gone & present[:-1] & present[1:].any(-1, keepdim=True)
+    if ongoing:
+        # Where agents vanish by cohort, it is their records that stop, and not they.
+        exits = leaves.sum(-1, keepdim=True).float()
+        leaves &= exits < CONSTANTS.cohort * exits.mean(0).clamp_min(0.4)
+    return leaves | terminated[..., None]

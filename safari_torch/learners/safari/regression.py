@@ -1,0 +1,284 @@
+"""One regression of the moves' targets on features, first within teams and then between them.
+
+Within a team, whatever is common to its agents cancels, and what is left shows an action's direct
+effect. Between teams, the same features show what it does to the others as well. The first
+posterior is the second's prior.
+"""
+
+import copy
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot, pad
+
+from safari_torch.embeddings.deep import CROWD_KINDS
+from safari_torch.learners.constants import CONSTANTS
+from safari_torch.learners.safari.experience import Experience
+from safari_torch.posteriors.blocks import BlockPosterior
+from safari_torch.runtime.memory import block_size, blocks
+
+
+class Design(NamedTuple):
+    """`x(ω, a) = (φ, [a = b] · φ[picked])`: weights that all actions share, and each one's own."""
+
+    kinds: Tensor  # [D], each feature's block
+    picked: Tensor
+    n_actions: int
+    material: float = CONSTANTS.material
+
+    def expand(self, by_action: Tensor) -> Tensor:
+        """Sums of φ by action `[..., actions, D]` give sums of x."""
+        return torch.cat([by_action.sum(-2), by_action[..., self.picked].flatten(-2)], -1)
+
+    def collapse(self, weights: Tensor) -> Tensor:
+        """Weights of x give weights of φ, `[..., actions, D]`."""
+        shared, own = weights.tensor_split([len(self.kinds)], -1)
+        shared = shared[..., None, :].expand(*shared.shape[:-1], self.n_actions, -1)
+        return shared.index_add(-1, self.picked, own.unflatten(-1, (self.n_actions, -1)))
+
+    @property
+    def of_crowd(self) -> Tensor:
+        """`[D]`: which features depend on the crowd."""
+        return torch.isin(self.kinds, self.kinds.new_tensor(CROWD_KINDS))
+
+    def hurdles(self) -> Tensor:
+        """A crowd lasts through its episode, so it can seem to explain the episode's luck."""
+        crowds = self.blocks() @ self.expand(self.of_crowd.expand(self.n_actions, -1).double())
+        return torch.where(crowds > 0, self.material, 0.0)
+
+    def blocks(self) -> Tensor:
+        """A block for each kind of feature: shared, for all actions' own, and for each action's."""
+        kinds = one_hot(self.kinds).T.double()
+        pooled = kinds[:, self.picked].repeat(1, self.n_actions)
+        each = torch.block_diag(*[kinds[1:, self.picked]] * self.n_actions)
+        return torch.block_diag(kinds, torch.cat([pooled, each]))
+
+
+class Fit(NamedTuple):
+    direct: Tensor  # [actions, D]
+    total: Tensor  # [actions, D], with the effects on others
+    extras: Tensor  # The weights of the terms that only teams have
+    unexplained: Tensor  # [S, E], of each team's target
+
+
+class Regression:
+    """Fits any targets `[S, E, n]` of the `used` moves. Each fit starts from the last's variances.
+
+    Args:
+        features: `[S, E, W, D]`, of which the first is 1.
+    """
+
+    def __init__(
+        self,
+        experience: Experience,
+        features: Tensor,
+        design: Design,
+        used: Tensor,
+        ridge: float | None,
+    ) -> None:
+        self.experience, self.features, self.design, self.ridge = (
+            experience,
+            features,
+            design,
+            ridge,
+        )
+        self.used, self.taken = used.float(), experience.by_cell(used.float())
+        self.heads, self.lasting = self.used.sum(-1, keepdim=True), 0.0
+        parts = [
+            design.expand(taken.mT @ some)
+            for taken, some in zip(
+                *(blocks(x.flatten(0, 1), x.shape[2]) for x in (self.taken, features)), strict=True
+            )
+        ]
+        self.sums = torch.cat(parts)  # [S · E, x]
+        self.direct: BlockPosterior | None = None
+
+    def twin(self, with_crowd: bool) -> Regression:
+        """One that starts afresh. Without the crowd, the crowd's blocks have no variance."""
+        twin = copy.copy(self)
+        twin.design = self.design if with_crowd else self.design._replace(material=math.inf)
+        vars(twin).pop("_within", None)
+        return twin
+
+    def compare_teams(self, extras: Tensor, kinds: Tensor, weights: Tensor | float = 1.0) -> None:
+        """Give the teams further terms `[S, E, K]` in blocks `kinds` `[K]`, and weights `[S, E]`.
+
+        Terms of kind -1 share the variance of the actions' constants.
+        """
+        self.extras = extras.flatten(0, 1)
+        self.weights = (weights * (self.heads[..., 0] > 0)).flatten().float()
+        size = self.sums.shape[1] + self.extras.shape[1]
+        gram = self.sums.new_zeros(size, size, dtype=torch.float64)
+        for sums, more, weight in zip(
+            *map(blocks, (self.sums, self.extras, self.weights)), strict=True
+        ):
+            rows = torch.cat([sums / self.experience.head_count, more], 1) * weight.sqrt()[:, None]
+            gram = gram + (rows.T @ rows).double()
+        own = one_hot(kinds + 1, int(kinds.max()) + 2 if len(kinds) else 1).T.double()
+        members = torch.block_diag(self.design.blocks(), own[1:])
+        members[int(self.design.kinds.max()) + 1, self.sums.shape[1] :] = own[0]
+        rows = max(1, int((self.weights > 0).sum()))
+        self.between = BlockPosterior(
+            gram,
+            rows,
+            members,
+            CONSTANTS.caution,
+            self.ridge,
+            None,
+            pad(self.design.hurdles(), (0, len(own) - 1)),
+        )
+
+    def fit_within(self, targets: Tensor, passes: int) -> Tensor:
+        """The direct weights of x. With `passes` above 0, the variances are tuned first."""
+        deviations = self._deviations(targets)
+        if passes:
+            varies = deviations.square().sum() > 1e-10 * (targets * self.used).square().sum()
+            self.direct = self._within if varies else None
+        if self.direct is None:
+            return self.sums.new_zeros(self.sums.shape[1], dtype=torch.float64)
+        by_cell = self.experience.by_cell(self._less_lasting(deviations).float()).flatten(0, 2)
+        moment = self.design.expand(by_cell.T @ self.features.flatten(0, 2)).double()
+        if passes:
+            self.direct.tune(moment, deviations.square().sum().double(), passes)
+        return self.direct.mean(moment)
+
+    def fit_between(self, targets: Tensor, direct: Tensor, passes: int) -> Fit:
+        """Complete a fit whose `direct` weights are known."""
+        left, level = self.left_to_teams(targets, direct)
+        size, weighted = self.experience.head_count, self.weights * left
+        moment = torch.cat([weighted @ self.sums / size, weighted @ self.extras]).double()
+        if passes:
+            self.between.base = None
+            if self.direct is not None:
+                self.between.base = pad(self.direct.covariance(), (0, self.extras.shape[1]) * 2)
+                self.between.least_noise = self.direct.noise / size
+            self.between.tune(moment, (weighted @ left).double(), passes)
+        further, extras = self.between.mean(moment).tensor_split([len(direct)])
+        left = left - self.sums @ further.float() / size - self.extras @ extras.float()
+        total = direct + further
+        total[0] += level
+        direct, total = map(self.design.collapse, (direct, total))
+        return Fit(direct, total, extras, left.view(targets.shape[:2]))
+
+    def fit(self, targets: Tensor, passes: int) -> Fit:
+        return self.fit_between(targets, self.fit_within(targets, passes), passes)
+
+    def left_to_teams(self, targets: Tensor, direct: Tensor) -> tuple[Tensor, Tensor]:
+        """What the `direct` weights and one level leave of each team's target, and that level."""
+        left = (targets * self.used).sum(-1).flatten() - self.sums @ direct.float()
+        level = left.sum() / self.heads.sum().clamp_min(1)
+        return ((left - level * self.heads.flatten()) / self.experience.head_count).float(), level
+
+    def residuals(self, targets: Tensor, fit: Fit, at: slice) -> Tensor:
+        """What `fit` leaves of the targets at some steps: within each team, plus the team's."""
+        predicted = (self.features[at] @ fit.direct.float().T).flatten(2)
+        left = (targets[at] - predicted.gather(2, self.experience.cells[at])) * self.used[at]
+        if self.direct is None:
+            left = 0 * left
+        elif self.lasting:
+            left = left - self.levels * self.used[at]
+        teams = self.experience.head_count * fit.unexplained[at, :, None] - left.sum(-1, True)
+        return (left + teams / self.heads[at].clamp_min(1)) * self.used[at]
+
+    def allow_for_agents(self, residuals: Tensor) -> None:
+        """Give each agent a lasting level of its own, with the variance that `residuals` show."""
+        self.lasting = 0.0
+        deviations, rows = self._deviations(residuals), self.used.sum(0)
+        squares, pairs = deviations.square().sum(), (rows * (rows - 1)).sum().clamp_min(1)
+        shared = float((deviations.sum(0).square().sum() - squares) / pairs)
+        self.lasting = max(
+            0.0, shared / max(float(squares / rows.sum()) - shared, 1e-3 * abs(shared), 1e-30)
+        )
+        self.levels = self._lasting_share * deviations.sum(0) / rows.clamp_min(1)
+        vars(self).pop("_within", None)
+
+    def draws(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        """Errors in the total weights `[draws, actions, D]`, and in the extras' `[draws, K]`."""
+        base: Tensor | float = 0.0
+        if self.direct is not None:
+            base = pad(self.direct.draws(CONSTANTS.draws, generator), (0, self.extras.shape[1]))
+        errors = self.between.draws(CONSTANTS.draws, generator, base)
+        return self.design.collapse(errors[:, : self.sums.shape[1]]), errors[
+            :, self.sums.shape[1] :
+        ]
+
+    @property
+    def noise(self) -> Tensor:
+        """The deviation of one agent's target, as if agents erred independently."""
+        teams = self.between.noise * self.experience.head_count
+        return (teams if self.direct is None else self.direct.noise).sqrt()
+
+    @property
+    def _lasting_share(self) -> Tensor:
+        return 1 - 1 / (1 + self.lasting * self.used.sum(0))
+
+    @property
+    def _pull(self) -> Tensor:
+        """`[E, n]`: taking this share of its mean from an agent's rows makes them independent."""
+        return 1 - (1 - self._lasting_share).sqrt()
+
+    def _less_lasting(self, values: Tensor) -> Tensor:
+        if not self.lasting:
+            return values
+        means = values.sum(0) / self.used.sum(0).clamp_min(1)
+        return (values - self._pull * means) * self.used
+
+    def _deviations(self, targets: Tensor) -> Tensor:
+        values = self._less_lasting(targets * self.used)
+        return (values - values.sum(-1, keepdim=True) / self.heads.clamp_min(1)) * self.used
+
+    @cached_property
+    def _gram(self) -> Tensor:
+        """`Σ xxᵀ` over the moves."""
+        design, flat = self.design, self.features.flatten(0, 2)
+        grams = flat.new_zeros(design.n_actions, *flat.shape[1:] * 2, dtype=torch.float64)
+        for gram, counts in zip(grams, self.taken.flatten(0, 2).T, strict=True):
+            for rows in blocks(counts.nonzero()[:, 0]):
+                scaled = flat[rows] * counts[rows, None].sqrt()
+                gram += scaled.T @ scaled
+        across = design.expand(grams.transpose(0, 1))
+        own = torch.block_diag(*grams[:, design.picked][..., design.picked])
+        return torch.cat([across, torch.cat([across[:, len(across) :].T, own], 1)])
+
+    @cached_property
+    def _within(self) -> BlockPosterior:
+        """Agents' and teams' levels are eliminated in closed form, and never built as columns."""
+        gram, sums = self._gram.clone(), self.sums.view(*self.used.shape[:2], -1)
+        if self.lasting:
+            sums, (_, episodes, agents) = sums.clone(), self.used.shape
+            size = max(1, block_size(4096, gram.device) // agents)
+            for at in (slice(first, first + size) for first in range(0, episodes, size)):
+                rows, pull = self.used[:, at].sum(0)[..., None], self._pull[at, :, None]
+                means = self._sums_by_agent(at) / rows.clamp_min(1)
+                scaled = (means * (rows * pull * (2 - pull)).sqrt()).flatten(0, 1)
+                gram -= scaled.T @ scaled
+                sums[:, at] -= torch.einsum("sen,enx->sex", self.used[:, at], pull * means)
+        for some, heads in zip(*(blocks(x.flatten(0, 1)) for x in (sums, self.heads)), strict=True):
+            scaled = some / heads.clamp_min(1).sqrt()
+            gram -= scaled.T @ scaled
+        freedom = max(1.0, float(self.heads.sum() - (self.heads > 0).sum()))
+        sizes = self._gram.diagonal()
+        return BlockPosterior(
+            gram,
+            freedom,
+            self.design.blocks(),
+            CONSTANTS.caution,
+            self.ridge,
+            sizes,
+            self.design.hurdles(),
+        )
+
+    def _sums_by_agent(self, at: slice) -> Tensor:
+        """`[episodes, n, x]`."""
+        actions, cells, used = self.design.n_actions, self.experience.cells[:, at], self.used[:, at]
+        totals = self.features.new_zeros(*used.shape[1:], actions, self.features.shape[-1])
+        places = torch.arange(used[0].numel(), device=used.device) * actions
+        for features, cell, weight in zip(self.features[:, at], cells, used, strict=True):
+            rows = features.take_along_dim(cell[..., None] // actions, 1) * weight[..., None]
+            totals.flatten(0, 2).index_add_(
+                0, places + cell.flatten() % actions, rows.flatten(0, 1)
+            )
+        return self.design.expand(totals)

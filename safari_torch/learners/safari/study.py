@@ -1,0 +1,157 @@
+"""From a log to what its agents saw. The default learner and the baselines all start here."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from gpytorch.kernels import Kernel
+from torch import Tensor
+
+from safari_torch.data.trajectories import Trajectories
+from safari_torch.embeddings.deep import Trunk
+from safari_torch.embeddings.encoder import NOISE, Crowd, Encoder, Inputs, Neighbourhood
+from safari_torch.embeddings.finite import FiniteMeanEmbedding
+from safari_torch.embeddings.kernels import resolve_kernel
+from safari_torch.embeddings.scaling import sample_states
+from safari_torch.learners.constants import CONSTANTS
+from safari_torch.learners.safari.budget import affordable
+from safari_torch.learners.safari.cleaning import scale_states, tame_rewards
+from safari_torch.learners.safari.experience import Experience
+from safari_torch.learners.settings import is_open_ended, resolve_horizon
+from safari_torch.policies.policy import log_fields
+from safari_torch.runtime.devices import resolve_device
+from safari_torch.runtime.memory import by_blocks
+from safari_torch.runtime.monitor import Monitor
+from safari_torch.runtime.seeding import stream
+
+SAMPLE = 4096
+
+
+@dataclass(frozen=True)
+class Study:
+    log: Trajectories  # The part that is used, on the device
+    fields: dict[str, Any]  # What every policy keeps of its log
+    experience: Experience
+    encoder: Encoder
+    inputs: Inputs  # Of the (S + 1) · E populations
+    generator: torch.Generator  # On the device, for whatever follows
+
+    @property
+    def crowd_room(self) -> int:
+        """How many features of the crowd a network may use without memorising periods."""
+        return int(self.log.active.sum()) // CONSTANTS.teams_per_feature
+
+    def new_trunk(self) -> Trunk:
+        return Trunk.new(self.inputs, CONSTANTS.width, self.crowd_room, self.generator)
+
+
+def study_log(
+    log: Trajectories,
+    monitor: Monitor,
+    *,
+    horizon: int | None,
+    effort: float,
+    seed: int,
+    device: str | torch.device,
+    kernel: str | Kernel = "deep",
+    lengthscale: float | None = None,
+    standardize: bool = True,
+    mean_field: bool = True,
+) -> Study:
+    """Clean the log, lay it out, and fit the encoder."""
+    steps = resolve_horizon(log, horizon)
+    whole, log = log, affordable(log, steps, effort, seed, resolve_device(device))
+    if log.actions.shape != whole.actions.shape:
+        monitor.chose({"share_of_log": int(log.heads.sum()) / int(whole.heads.sum())})
+    fields = log_fields(whole, steps, is_open_ended(whole, horizon), log.device)
+    sample, generator = (
+        sample_states(log, SAMPLE, stream(seed, "sample")),
+        stream(seed, "training", log.device),
+    )
+    log.origin = whole.origin if log.actions.shape == whole.actions.shape else None
+    scaling, limits = scale_states(log, sample, standardize, monitor)
+    log = tame_rewards(log, monitor)
+    experience = Experience.of(log, steps, stream(seed, "slots"))
+
+    is_deep = isinstance(kernel, str) and kernel == "deep"
+    own = scaling(sample[: SAMPLE // 4]).clamp(*limits.double())
+    # The median distance sees only a smooth trend, so a named kernel takes half of it.
+    resolved = resolve_kernel("rbf" if is_deep else kernel, lengthscale, coarse(own) / 2)
+    count = CONSTANTS.landmarks * (1 if is_deep else 3)
+    spreads = (limits[1] - limits[0]).double().minimum(4 * coarse(own).std(0, correction=0)) / 3
+    landmarks = own.new_empty(count, own.shape[1]).normal_(generator=generator) * spreads
+    embedding = FiniteMeanEmbedding.fit(resolved, landmarks, count)
+    encoder = Encoder(
+        scaling=scaling,
+        limits=limits,
+        embedding=embedding,
+        head_count=log.head_count,
+        crowd=None,
+        neighbourhood=None,
+    )
+    states, counts = experience.states(log).flatten(0, 1), experience.counts.flatten(0, 1)
+    if mean_field:
+        encoder = _with_mean_field(encoder, states, experience, generator)
+    inputs = by_blocks(lambda *block: encoder(*block)[0], states, counts, width=counts.shape[1])
+    return Study(log, fields, experience, encoder, Inputs(*inputs), generator)
+
+
+def coarse(own: Tensor) -> Tensor:
+    """Scaled states on a coarse grid. Whatever a policy keeps of them comes from these."""
+    spread = (own.flatten(0, -2).std(0, correction=0).clamp_min(NOISE).log2().round() - 2).exp2()
+    return (own / spread).round() * spread
+
+
+def some(rows: Tensor, most: int, generator: torch.Generator) -> Tensor:
+    """At most `most` of `rows`, drawn without replacement."""
+    return rows[torch.randperm(len(rows), generator=generator, device=rows.device)[: max(1, most)]]
+
+
+def _with_mean_field(
+    encoder: Encoder, states: Tensor, experience: Experience, generator: torch.Generator
+) -> Encoder:
+    counts = experience.counts.flatten(0, 1)
+    crowds = (counts.sum(1) > 1).nonzero()[:, 0]
+    if not len(crowds):
+        return encoder
+    teams = some(crowds, max(64, 32 * SAMPLE // counts.shape[1]), generator)
+    own, there = encoder.own(states[teams].nan_to_num()), counts[teams] > 0
+    encoder = encoder.but(crowd=Crowd.fit(encoder.embed(own, counts[teams]), CONSTANTS.components))
+    # Where agents often share a state, the mean embedding says all there is to say of them.
+    if there.sum() < 0.9 * counts[teams].sum():
+        return encoder
+    near = _neighbourhood(encoder, states, experience, teams)
+    near.spread = near(own, there)[there].square().mean((0, 1)).sqrt().clamp_min(10 * NOISE)
+    return encoder.but(neighbourhood=near)
+
+
+def _neighbourhood(
+    encoder: Encoder, states: Tensor, experience: Experience, teams: Tensor
+) -> Neighbourhood:
+    """Places differ widely within a population and change little in a step."""
+    width, teams = states.shape[1], teams.clamp_max(experience.cells.shape[:2].numel() - 1)
+    cells, targets, acted = (
+        x.flatten(0, 1)[teams] for x in (experience.cells, experience.targets, experience.acted)
+    )
+    before = encoder.own(states[teams[:, None], cells // experience.n_actions])
+    after = encoder.own(states[teams[:, None] + experience.cells.shape[1], targets % width])
+    pace, apart = (
+        change[kept].square().mean(0).sqrt().nan_to_num(0)
+        for change, kept in (
+            (after - before, acted & (targets < width)),
+            (before.roll(1, 1) - before, acted & acted.roll(1, 1)),
+        )
+    )
+    # Fixed columns count only if none moves, as they are more often traits than places.
+    slowness = (apart / pace).where(pace > NOISE, NOISE * apart)
+    places = (slowness >= CONSTANTS.slow * slowness.max()).nonzero()[:, 0]
+    places = places[slowness[places].argsort(descending=True)[: CONSTANTS.components]]
+    shown = slowness.argsort(descending=True, stable=True)[: CONSTANTS.width // 2]
+    weights = (slowness / apart.clamp_min(NOISE))[places]
+    return Neighbourhood(
+        count=CONSTANTS.neighbours,
+        places=places,
+        weights=weights / weights.max().clamp_min(1e-30),
+        shown=shown,
+        spread=torch.ones_like(shown, dtype=torch.float32),
+    )

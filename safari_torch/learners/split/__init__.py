@@ -1,1 +1,0 @@
-"""Splitting like agents between actions, where the team does better that way."""

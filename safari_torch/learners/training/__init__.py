@@ -1,0 +1,1 @@
+"""Gradient descent on small networks, shared by the default learner and the baselines."""

@@ -1,0 +1,128 @@
+"""One training loop, which stops when held-out data says so."""
+
+import copy
+import math
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from safari_torch.learners.training.optimiser import Soap
+from safari_torch.learners.training.snapshots import restore, snapshot
+from safari_torch.runtime.monitor import Monitor, Stage
+
+CHECKS, PATIENCE, COOL_DOWN = 15, 4, 2
+WARM_UP = 0.04
+AVERAGED_SHARE = 0.1
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The rate rises, then falls linearly to 0 at `updates`. No stop comes before `at_least`."""
+
+    name: str
+    updates: int
+    rate: float
+    weight_decay: float
+    at_least: int = 0
+
+
+def train[Model: nn.Module](
+    model: Model,
+    loss: Callable[[Model], Tensor],
+    held_out_loss: Callable[[Model], float],
+    schedule: Schedule,
+    monitor: Monitor,
+    on_check: Callable[[Model, int], None] | None = None,
+    generator: torch.Generator | None = None,
+    memory: nn.Module | None = None,
+) -> Model:
+    """Return the running average of `model` that did best on held-out data.
+
+    `loss` draws a batch. If it depends on nothing else but `generator` and `memory`, giving
+    those makes the loop resumable.
+    """
+    loop = _Loop(model, schedule, monitor)
+    loop.parts |= {} if memory is None else {"memory": memory}
+    with monitor.stage(schedule.name) if generator else nullcontext(Stage()) as stage:
+        if generator and stage.saved:
+            loop.counters = restore(stage.saved, loop.parts, generator)
+        for update in monitor.track(range(loop.update + 1, schedule.updates + 1), schedule.name):
+            if update > loop.end:
+                break
+            loop.step(loss)
+            if (schedule.updates - update) % loop.every == 0:
+                loop.check(held_out_loss)
+                if on_check is not None:
+                    on_check(loop.average, update)
+            if generator:
+                stage.offer(
+                    lambda: snapshot(loop.parts, generator, *loop.counters), update == loop.end
+                )
+    return loop.best
+
+
+class _Loop[Model: nn.Module]:
+    def __init__(self, model: Model, schedule: Schedule, monitor: Monitor) -> None:
+        self.model, self.schedule, self.monitor = model, schedule, monitor
+        self.average, self.best = (copy.deepcopy(model).requires_grad_(False) for _ in range(2))
+        self.parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
+        self.averaged: list[Tensor] = [
+            mean
+            for mean, p in zip(self.average.parameters(), model.parameters(), strict=True)
+            if p.requires_grad
+        ]
+        self.optimiser = Soap(self.parameters, schedule.weight_decay)
+        self.parts = {
+            name: getattr(self, name) for name in ("model", "average", "best", "optimiser")
+        }
+        self.every, self.total = (
+            max(1, schedule.updates // CHECKS),
+            self.parameters[0].new_zeros(()),
+        )
+        self.counters = [0, 0, schedule.updates, schedule.rate / schedule.updates, math.inf, 0]
+
+    @property
+    def counters(self) -> list[float]:
+        return [self.update, self.waited, self.end, self.slope, self.lowest, float(self.total)]
+
+    @counters.setter
+    def counters(self, values: list[float]) -> None:
+        self.update, self.waited, self.end = map(int, values[:3])
+        self.slope, self.lowest = values[3:5]
+        self.total.fill_(values[5])
+
+    @torch.no_grad()
+    def step(self, loss: Callable[[Model], Tensor]) -> None:
+        self.update += 1
+        with torch.enable_grad():
+            batch_loss = loss(self.model)
+            batch_loss.backward()
+        self.monitor.pool.average([p.grad for p in self.parameters if p.grad is not None])
+        nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)
+        warming = self.schedule.rate * self.update / (WARM_UP * self.schedule.updates)
+        self.optimiser.step(min(warming, self.slope * (self.end + 1 - self.update)))
+        self.total += batch_loss
+        torch._foreach_lerp_(
+            self.averaged, self.parameters, 1 / max(1, AVERAGED_SHARE * self.update)
+        )
+
+    @torch.no_grad()
+    def check(self, held_out_loss: Callable[[Model], float]) -> None:
+        held_out, update = self.monitor.pool.first(held_out_loss(self.average)), self.update
+        curves = {"loss": float(self.total) / min(self.every, update), "held_out_loss": held_out}
+        self.monitor.record({f"{self.schedule.name}/{tag}": v for tag, v in curves.items()}, update)
+        self.total.zero_()
+        self.waited += 1
+        if held_out <= self.lowest or update <= self.schedule.at_least:
+            self.best.load_state_dict(self.average.state_dict())
+            self.lowest, self.waited = held_out, 0
+        cooling = COOL_DOWN * self.every
+        if self.waited >= PATIENCE and self.end - update > cooling:
+            # Noise from a high rate can look like a stall, so cool down before giving up.
+            self.slope, self.end = self.slope * (self.end - update) / cooling, update + cooling

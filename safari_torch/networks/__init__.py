@@ -1,1 +1,0 @@
-"""Small networks and their training, shared by the default learner and the baselines."""

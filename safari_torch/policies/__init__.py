@@ -1,0 +1,1 @@
+"""What is saved and acts: the pessimistic head, selectors, and the stored format."""

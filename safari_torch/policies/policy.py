@@ -1,0 +1,238 @@
+"""The policy that every agent runs on its own state and the mean field."""
+
+import math
+import operator
+import os
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from safari_torch.data.fingerprints import fingerprints
+from safari_torch.data.labels import Labels
+from safari_torch.data.trajectories import Trajectories
+from safari_torch.policies.head import Decision
+from safari_torch.policies.saving import save_part
+from safari_torch.runtime.errors import PolicyError
+from safari_torch.runtime.memory import block_size
+from safari_torch.runtime.parts import Part
+from safari_torch.runtime.seeding import allocate as allocate_shares
+from safari_torch.runtime.seeding import draw
+
+AGENTS_PER_BLOCK = 1 << 13
+UNFAMILIAR = 0.1
+DIVERGED = "this policy diverged in training and must be fitted again"
+Step = int | Tensor  # An export takes it as a tensor with no axes.
+
+
+class Advice(NamedTuple):
+    """All that a policy says about some agents."""
+
+    probabilities: Any  # [..., agents, actions]
+    q: Any  # [..., agents, actions]
+    uncertainty: Any  # [..., agents, actions]
+    unfamiliar: Any  # [..., agents], true where the state is far from any in the log
+
+
+def log_fields(
+    log: Trajectories, horizon: int | None, open_ended: bool, device: torch.device
+) -> dict[str, Any]:
+    """What every policy keeps of the log that it was fitted on."""
+    return {
+        "n_features": log.n_features,
+        "n_actions": log.n_actions,
+        "horizon": horizon,
+        "open_ended": open_ended,
+        "occupancy": log.head_count / log.n_agents,
+        "labels": log.labels,
+        "fitted_on": fingerprints(log).to(device),
+    }
+
+
+class Policy(Part):
+    """A shared policy for any number of agents.
+
+    Every method takes `observations` `[..., agents, features]` in the log's raw units, the
+    `step` counted from 0, and the masks `present` `[..., agents]` and `legal`
+    `[..., agents, actions]`. NumPy in gives NumPy out; tensors give tensors.
+    """
+
+    n_features: int
+    n_actions: int
+    horizon: int | None  # None after an ongoing log: the policy then ignores the step.
+    open_ended: bool  # Episodes end by themselves, so the horizon is no deadline.
+    occupancy: float  # The log's mean head count over its number of agents.
+    labels: Labels
+    fitted_on: Tensor  # The log's fingerprints, so that the policy is never judged on it.
+
+    def decide(self, observations: Tensor, step: Step, present: Tensor, legal: Tensor) -> Decision:
+        """The decision for checked float64 populations `[batch, agents, features]`."""
+        raise NotImplementedError
+
+    def act(
+        self,
+        observations: Any,
+        step: int | None = None,
+        *,
+        present: Any = None,
+        legal: Any = None,
+        generator: torch.Generator | None = None,
+        allocate: bool = False,
+    ) -> Any:
+        """`[..., agents]`: actions drawn from `probabilities`; -1 for absent agents.
+
+        With `allocate`, each split is rounded across like agents instead of sampled for each.
+        """
+        chances = self._advise(observations, step, present, legal).probabilities
+        # A greedy policy draws nothing, so it leaves the caller's random state alone.
+        certain = bool(((chances == 0) | (chances == 1)).all())
+        choose = allocate_shares if allocate else draw
+        actions = chances.argmax(-1) if certain else choose(chances, generator)
+        return _like(observations, actions.where(chances.sum(-1) > 0, -1))
+
+    def probabilities(
+        self, observations: Any, step: int | None = None, *, present: Any = None, legal: Any = None
+    ) -> Any:
+        """`[..., agents, actions]`: the chance of each action; 0 for absent agents."""
+        return self.advise(observations, step, present=present, legal=legal).probabilities
+
+    def q_values(
+        self, observations: Any, step: int | None = None, *, present: Any = None, legal: Any = None
+    ) -> Any:
+        """`[..., agents, actions]`: the pessimistic Q̂ in reward units.
+
+        It is -inf for illegal actions and 0 for absent agents.
+        """
+        return self.advise(observations, step, present=present, legal=legal).q
+
+    def uncertainty(
+        self, observations: Any, step: int | None = None, *, present: Any = None, legal: Any = None
+    ) -> Any:
+        """`[..., agents, actions]`: Γ in reward units, β·λ^(-1/2) included; 0 for absent agents."""
+        return self.advise(observations, step, present=present, legal=legal).uncertainty
+
+    def advise(
+        self, observations: Any, step: int | None = None, *, present: Any = None, legal: Any = None
+    ) -> Advice:
+        """The probabilities, Q̂ and Γ in one pass, and which agents are far from the log."""
+        found = self._advise(observations, step, present, legal)
+        return Advice(*(_like(observations, part) for part in found))
+
+    def forward(self, observations: Any, step: int | None = None, **masks: Any) -> Any:
+        """The same as `probabilities`."""
+        return self.probabilities(observations, step, **masks)
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the policy into the folder `path`, atomically."""
+        self.check()
+        save_part(self, self.n_features, path, overwrite=overwrite)
+
+    def check(self) -> None:
+        """Raise `PolicyError` if the fit that gave this policy diverged."""
+        for name, values in self.state_dict().items():
+            if values.isnan().any():
+                raise PolicyError(f"{DIVERGED}: its {name} holds NaN")
+
+    @property
+    def deadline(self) -> int | None:
+        """The number of steps that the policy can act for, if there is a limit."""
+        return None if self.open_ended else self.horizon
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.buffers()).device
+
+    def advice(self, observations: Tensor, step: Step, present: Tensor, legal: Tensor) -> Advice:
+        """`advise` for checked float64 populations `[batch, agents, features]`."""
+        decision = self.decide(observations, step, present, legal)
+        chances = decision.chances
+        if chances is None:
+            chances = decision.action[:, None] == torch.arange(self.n_actions, device=legal.device)
+        chances, q, uncertainty = (
+            values.double().unflatten(0, present.shape)
+            for values in (chances, decision.q, decision.uncertainty)
+        )
+        there = present[..., None]
+        assert decision.novelty is not None
+        return Advice(
+            chances.where(there, 0),
+            q.where(legal, -torch.inf).where(there, 0),
+            uncertainty.where(there, 0),
+            (decision.novelty.unflatten(0, present.shape) > UNFAMILIAR) & present,
+        )
+
+    @torch.no_grad()
+    def _advise(self, observations: Any, step: Any, present: Any, legal: Any) -> Advice:
+        states, present, legal = self._check_query(observations, present, legal)
+        step = self._check_step(step)
+        if not present.numel():
+            nothing = states.new_zeros(legal.shape)
+            return Advice(nothing, nothing, nothing, present)
+        size = -(-block_size(AGENTS_PER_BLOCK, states.device) // states.shape[-2])
+        blocks = (
+            array.reshape(-1, *array.shape[states.ndim - 2 :]).split(size)
+            for array in (states, present, legal)
+        )
+        answers = [
+            self.advice(some, step, there, allowed)
+            for some, there, allowed in zip(*blocks, strict=True)
+        ]
+        joined = (torch.cat(parts) for parts in zip(*answers, strict=True))
+        advice = Advice(*(part.view(*present.shape, *part.shape[2:]) for part in joined))
+        if not (advice.q.where(legal, 0) + advice.probabilities).isfinite().all():
+            raise PolicyError(f"{DIVERGED}: its values are not finite")
+        return advice
+
+    def _check_step(self, step: Any) -> int:
+        if self.horizon is None:
+            return 0
+        steps = "a whole number from 0" + f" to {self.horizon - 1}" * (not self.open_ended)
+        if step is None:
+            raise PolicyError(f"this policy is episodic, so it needs step=, {steps}")
+        try:
+            index = operator.index(step)
+        except TypeError as error:
+            raise PolicyError(f"step must be {steps}, not {step!r}") from error
+        if not 0 <= index < (self.deadline or math.inf):
+            raise PolicyError(f"step {index} is outside the horizon; it must be {steps}")
+        return index
+
+    def _check_query(
+        self, observations: Any, present: Any, legal: Any
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        states = _tensor(observations).to(self.device, torch.float64)
+        if states.ndim < 2 or states.shape[-1] != self.n_features:
+            raise PolicyError(
+                f"observations has shape {list(states.shape)}, "
+                f"but the policy needs [..., agents, {self.n_features}]"
+            )
+        present = self._check_mask("present", present, states.shape[:-1])
+        legal = self._check_mask("legal", legal, (*states.shape[:-1], self.n_actions))
+        states = states.where(present[..., None], 0)
+        for bad, fault in (
+            (~states.isfinite(), "observations at {} is not a finite number"),
+            (present & ~legal.any(-1), "legal at {} allows no action"),
+        ):
+            if bad.any():
+                raise PolicyError(fault.format(bad.nonzero()[0].tolist()))
+        return states, present, legal
+
+    def _check_mask(self, name: str, mask: Any, shape: tuple[int, ...]) -> Tensor:
+        given = _tensor(True if mask is None else mask).to(self.device, torch.bool)
+        try:
+            return given.expand(shape)
+        except RuntimeError as error:
+            raise PolicyError(
+                f"{name} has shape {list(given.shape)}, but the observations need {list(shape)}"
+            ) from error
+
+
+def _tensor(values: Any) -> Tensor:
+    return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, order="C"))
+
+
+def _like(observations: Any, answer: Tensor) -> Any:
+    if isinstance(observations, Tensor):
+        return answer.to(observations.device)
+    return answer.cpu().numpy()

@@ -1,0 +1,1 @@
+"""What every other package stands on: errors, seeds, memory, files, checkpoints, processes."""
