@@ -13,7 +13,7 @@ from safari_torch.embeddings.kernels import make_kernel
 from safari_torch.embeddings.layers import Dense
 from safari_torch.runtime.parts import Part
 
-CROWD_KINDS = (3, 5)  # The blocks of `Features` that depend on the crowd
+CROWD_KIND, LAST_KIND = 3, 4  # Among the blocks of `Features`
 
 
 class Trunk(Part, tag="trunk"):
@@ -89,7 +89,8 @@ class Features(Part, tag="features"):
     """`φ(ω)`: a constant, then blocks that each have their own variance in the posterior.
 
     The blocks are linear in the state, a GPyTorch kernel on it, the crowd times the state, and
-    the trunk's two parts. `order` puts every block's strongest features first, so that any
+    the trunk without its crowd, whose learned features would unsettle the backups.
+    `order` puts every block's strongest features first, so that any
     prefix is a good summary.
     """
 
@@ -116,4 +117,4 @@ def raw_blocks(
     kernel = embedding.features(inputs.own.double()).float()
     leading = pad(linear(inputs.own)[..., :7], (1, 0), value=1.0)
     crowd = (leading[..., None] * inputs.crowd[..., None, None, :8]).flatten(-2)
-    return [inputs.own, kernel, crowd, *hidden.tensor_split([hidden.shape[-1] * 2 // 3], -1)]
+    return [inputs.own, kernel, crowd, hidden[..., : hidden.shape[-1] * 2 // 3]]

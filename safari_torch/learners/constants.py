@@ -35,7 +35,7 @@ class Constants:
     # The posterior
     block: int = 24  # Features in a block.
     rows_per_feature: int = 1000  # A learned feature has seen the targets, so it needs so many.
-    teams_per_feature: int = 200  # Likewise for a learned feature of the crowd
+    teams_per_feature: int = 200  # Likewise for each of the network's inputs on the crowd
     by_action: int = 700  # Weights that the actions share out among themselves
     calendar: tuple[int, ...] = (7, 12, 24)  # Cycles that an ongoing log's periods may follow
     caution: float = 2.0  # A block must beat chance by so many deviations, or its variance is 0.

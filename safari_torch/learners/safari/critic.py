@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from safari_torch.embeddings.deep import CROWD_KINDS
+from safari_torch.embeddings.deep import LAST_KIND
 from safari_torch.embeddings.layers import hats
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.crowding import Loads
@@ -64,7 +64,7 @@ class Critic:
         self.own = min(self.size, room - knots)
         numbers = torch.arange(self.size + knots, device=kinds.device)
         picked = numbers[(numbers < self.own) | (numbers >= self.size)]
-        self.design = Design(pad(kinds, (0, knots), value=max(CROWD_KINDS) + 1), picked, actions)
+        self.design = Design(pad(kinds, (0, knots), value=LAST_KIND + 1), picked, actions)
         brief = min(self.size, 3 * CONSTANTS.block // 2)
         # Within one step the crowd hardly varies, so a step's own fit leaves it out.
         self.brief = Design(kinds[:brief], numbers[: min(brief, room // 4 + 1)], actions, math.inf)

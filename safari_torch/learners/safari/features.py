@@ -35,15 +35,8 @@ def describe(study: Study, network: Network, is_deep: bool) -> Described:
     sample = Inputs(own, inputs.crowd[team], inputs.offsets[team, slot, None])
     linear = Projection.fit(own[:, 0], size + size // 3)
     raw = raw_blocks(encoder.embedding, linear, sample, network.trunk(sample))
-    learned = (
-        min(CONSTANTS.width, int(experience.acted.sum()) // CONSTANTS.rows_per_feature),
-        min(size // 2, study.crowd_room),
-    )
-    sizes = (
-        (size, size // 2, *filter(None, learned))
-        if is_deep and learned[0]
-        else (size if is_deep else 4 * size, size // 2)
-    )
+    learned = min(CONSTANTS.width, int(experience.acted.sum()) // CONSTANTS.rows_per_feature)
+    sizes = [size if is_deep else 4 * size, size // 2, *[learned] * (is_deep and learned > 0)]
     blocks = [
         linear,
         *(Projection.fit(part[:, 0], most) for part, most in zip(raw[1:], sizes, strict=False)),

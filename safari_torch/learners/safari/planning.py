@@ -91,18 +91,18 @@ class Planner:
         if at is not None:
             weights = weights + critic.by_step[at].weights
         costs, level = self.carried * critic.costs + refunded * critic.cost_refunds, critic.level
+        # Only the reward prices the squares. In a next value they mostly stand in for misfit.
+        squares = critic.loads.kinds < 0
         if next_values is not None and critic.later is not None:
             future, future_costs = self._future(next_values, at)
-            weights, costs = weights + discount * future, costs + discount * future_costs
+            weights, costs = weights + discount * future, costs + discount * future_costs * ~squares
             level = level + discount * self.level
         self.remaining = 1 + discount * self.remaining
 
         now = 1 + max(0.0, self.carried - 1) * critic.hidden
         noise = torch.hypot(now * self.now.noise, discount * self.later.noise)
-        doubt = torch.hypot(now * self.now.prices, discount * self.later.prices)
+        doubt, chance = now * self.now.prices, now * self.now.curvature
         # The squares are always there, so they must beat chance before they have a price.
-        squares = critic.loads.kinds < 0
-        chance = torch.hypot(now * self.now.curvature, discount * self.later.curvature)
         prices = (-costs).clamp_min(0) * (
             ~squares | (-costs[squares].sum() > CONSTANTS.caution * chance)
         )

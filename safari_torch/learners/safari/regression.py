@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from safari_torch.embeddings.deep import CROWD_KINDS
+from safari_torch.embeddings.deep import CROWD_KIND
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.experience import Experience
 from safari_torch.posteriors.blocks import BlockPosterior
@@ -42,7 +42,7 @@ class Design(NamedTuple):
     @property
     def of_crowd(self) -> Tensor:
         """`[D]`: which features depend on the crowd."""
-        return torch.isin(self.kinds, self.kinds.new_tensor(CROWD_KINDS))
+        return self.kinds == CROWD_KIND
 
     def hurdles(self) -> Tensor:
         """A crowd lasts through its episode, so it can seem to explain the episode's luck."""
