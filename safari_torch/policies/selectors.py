@@ -59,7 +59,7 @@ class Split(NamedTuple):
     given: Tensor | None = None  # [teams, n, actions]: chances to value, and not to improve
 
     def __call__(self, preference: Tensor) -> tuple[Tensor, Tensor]:
-        preference = preference.float().unflatten(0, self.shares.shape)
+        dtype, preference = preference.dtype, preference.float().unflatten(0, self.shares.shape)
         weighted = (self.features * self.shares[..., None]).mT
         actions = torch.arange(preference.shape[-1], device=preference.device)
         chances = self.given
@@ -73,4 +73,6 @@ class Split(NamedTuple):
         cost, slopes = self.crowding(embedding, self.step)
         # Each agent pays its marginal cost, and all share what that overcharges the team.
         refund = (slopes * embedding).sum((1, 2)) - cost
+        if self.given is None:  # So that they sum to 1 in float64 too
+            chances = (chances.double() / chances.double().sum(-1, keepdim=True)).to(dtype)
         return chances.flatten(0, 1), (refund[:, None, None] - self.features @ slopes).flatten(0, 1)
