@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from torch.nn.functional import one_hot, softplus
 
 from safari_torch import Trajectories
+from safari_torch.learners.safari.design import Design
 from safari_torch.learners.safari.experience import Experience
-from safari_torch.learners.safari.regression import Design, Regression
+from safari_torch.learners.safari.regression import Regression
 from safari_torch.learners.training.optimiser import Soap
 from safari_torch.policies.selectors import Crowding, Split
 from safari_torch.policies.team import contrast_variances

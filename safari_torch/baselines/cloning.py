@@ -7,7 +7,7 @@ from torch import Tensor
 
 from safari_torch.baselines.training import ActionNetwork, fit_network
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.learners.safari.batches import Batch
+from safari_torch.learners.safari.batches import Batch, Batches
 from safari_torch.learners.safari.study import study_log
 from safari_torch.learners.settings import check_effort
 from safari_torch.policies.network import NetworkPolicy
@@ -32,8 +32,7 @@ class Cloning:
         monitor = monitor or Monitor()
         study = study_log(log, monitor, **asdict(self))
 
-        def loss(network: ActionNetwork, batch: Batch) -> Tensor:
-            logits = network(batch.inputs, batch.steps).where(batch.legal, -1e4)
-            return -batch.mean(batch.of_moves(logits.log_softmax(-1)))
+        def loss(network: ActionNetwork, _: ActionNetwork, batch: Batch) -> Tensor:
+            return batch.surprise(network(batch.inputs, batch.steps))
 
-        return fit_network(study, ActionNetwork(study), loss, self.effort, monitor)
+        return fit_network(Batches(study, self.effort, monitor.pool), loss, monitor)

@@ -1,16 +1,14 @@
 """Discrete conservative Q-learning (Kumar et al., 2020)."""
 
-import copy
 import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from safari_torch.baselines.training import ActionNetwork, fit_network
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.learners.safari.batches import Batch
+from safari_torch.learners.safari.batches import Batch, Batches
 from safari_torch.learners.safari.study import study_log
 from safari_torch.learners.settings import check_effort
 from safari_torch.policies.network import NetworkPolicy
@@ -51,27 +49,20 @@ class ConservativeQ:
             seed=self.seed,
             device=self.device,
         )
-        experience, network = study.experience, ActionNetwork(study)
-        target, episodes = copy.deepcopy(network).requires_grad_(False), len(study.log)
+        experience, batches = study.experience, Batches(study, self.effort, monitor.pool)
         # A shift would pay agents for staying or for leaving.
         centre = float(experience.rewards[experience.acted].mean()) * (not experience.agents_end)
         rewards = (experience.rewards - centre).flatten(0, 1).float()
 
-        def loss(network: ActionNetwork, batch: Batch) -> Tensor:
-            q, after = network(batch.inputs, batch.steps), batch.teams + episodes
+        def loss(network: ActionNetwork, target: ActionNetwork, batch: Batch) -> Tensor:
+            q = network(batch.inputs, batch.steps)
             last = (batch.steps == (experience.horizon or 0) - 1) & (not study.fields["open_ended"])
-            with torch.no_grad():
-                values = target(study.inputs.at(after), batch.steps + 1)
-                values = values.where(experience.legal.flatten(0, 1)[after], -torch.inf).amax(-1)
-                future = pad(values, (0, 1)).gather(
-                    1, experience.targets.flatten(0, 1)[batch.teams]
-                )
-            errors = batch.of_moves(q) - self.discount * future * ~last - rewards[batch.teams]
-            errors = errors * (experience.known.flatten(0, 1)[batch.teams] | last)
+            future, known = batches.next_values(batch, target.best_values)
+            errors = batch.of_moves(q) - self.discount * future[..., 0] * ~last
+            errors = (errors - rewards[batch.teams]) * (known | last)
             if self.team:
                 errors = batch.team_means(errors) * batch.acted.sum(1, keepdim=True).sqrt()
-            gaps = -batch.of_moves(q.where(batch.legal, -1e4).log_softmax(-1))
-            return batch.mean(errors.square() + self.alpha * gaps)
+            return batch.mean(errors.square()) + self.alpha * batch.surprise(q)
 
         steps = min(1 / max(1 - self.discount, 1e-9), experience.horizon or math.inf)
-        return fit_network(study, network, loss, self.effort, monitor, target, steps * centre)
+        return fit_network(batches, loss, monitor, steps * centre)

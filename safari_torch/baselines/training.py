@@ -4,11 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import torch
 from torch import Tensor, nn
 
 from safari_torch.embeddings.encoder import Inputs
-from safari_torch.embeddings.layers import StepReadout
-from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.batches import Batch, Batches
 from safari_torch.learners.safari.study import Study
 from safari_torch.learners.training.descent import train
@@ -21,26 +20,29 @@ class ActionNetwork(nn.Module):
 
     def __init__(self, study: Study) -> None:
         super().__init__()
-        sizes = CONSTANTS.width * 3 // 2, study.experience.n_actions, study.experience.horizon or 1
         self.trunk = study.new_trunk()
-        self.readout = StepReadout.new(*sizes, study.generator)
+        self.readout = study.new_readout(study.experience.n_actions)
 
     def forward(self, inputs: Inputs, steps: Tensor) -> Tensor:
-        return self.readout(self.trunk(inputs), steps)
+        return self.readout(self.trunk(inputs), steps, inputs.crowd[:, None])
+
+    def best_values(self, inputs: Inputs, steps: Tensor, legal: Tensor) -> Tensor:
+        return self(inputs, steps).where(legal, -torch.inf).amax(-1, keepdim=True)
 
 
 def fit_network(
-    study: Study,
-    network: ActionNetwork,
-    loss: Callable[[ActionNetwork, Batch], Tensor],
-    effort: float,
+    batches: Batches,
+    loss: Callable[[ActionNetwork, ActionNetwork, Batch], Tensor],
     monitor: Monitor,
-    target: ActionNetwork | None = None,
-    offset: float = 0.0,
+    level: float | None = None,
 ) -> NetworkPolicy:
-    """Minimise `loss`. A `target` network trails the other, and training then runs to its end."""
-    batches = Batches(study, effort, monitor.pool)
-    schedule, unit = batches.schedule, 1.0 if target is None else study.experience.unit
+    """Minimise `loss(network, target network, batch)`.
+
+    With a `level`, the outputs are values relative to it. Their targets move, so training runs to
+    its end.
+    """
+    study, schedule = batches.study, batches.schedule
+    unit = 1.0 if level is None else study.experience.unit
 
     def policy(network: ActionNetwork) -> NetworkPolicy:
         return NetworkPolicy(
@@ -48,28 +50,21 @@ def fit_network(
             encoder=study.encoder,
             trunk=network.trunk,
             readout=network.readout,
-            offset=unit * offset,
+            offset=unit * (level or 0.0),
             unit=unit,
         )
-
-    def batch_loss(network: ActionNetwork) -> Tensor:
-        if target is not None:
-            for old, new in zip(target.parameters(), network.parameters(), strict=True):
-                old.lerp_(new.detach(), 0.05)
-        return loss(network, batches.draw())
 
     def preview(network: ActionNetwork, updates: int) -> None:
         monitor.preview(partial(policy, network), updates, updates / schedule.updates)
 
     trained = train(
-        network,
-        batch_loss,
-        lambda network: float(loss(network, batches.checked)),
-        schedule if target is None else replace(schedule, at_least=schedule.updates),
+        ActionNetwork(study),
+        lambda network, target: loss(network, target, batches.draw()),
+        lambda network: float(loss(network, network, batches.checked)),
+        schedule if level is None else replace(schedule, at_least=schedule.updates),
         monitor,
         preview,
         study.generator,
-        target,
     )
     fitted = policy(trained)
     fitted.check()

@@ -10,7 +10,7 @@ from gpytorch.kernels import Kernel, MaternKernel, RBFKernel
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from safari_torch.embeddings.deep import Trunk
+from safari_torch.embeddings.deep import Features
 from safari_torch.embeddings.scaling import Scaling
 from safari_torch.policies.exact import ExactPolicy
 from safari_torch.policies.policy import Policy
@@ -94,7 +94,7 @@ class _Exported(nn.Module):
         self.policy = copy.deepcopy(policy).cpu().requires_grad_(False)
         self.policy.fitted_on = torch.tensor(0)
         for part in list(self.policy.modules()):
-            if isinstance(getattr(part, "kernel", None), Kernel) and not isinstance(part, Trunk):
+            if isinstance(getattr(part, "kernel", None), Kernel) and not isinstance(part, Features):
                 part.kernel = _PlainKernel(part.kernel)
 
     def forward(self, observations: Tensor, step: Tensor, present: Tensor, legal: Tensor) -> Tensor:

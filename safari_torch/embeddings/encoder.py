@@ -85,6 +85,7 @@ class Neighbourhood(Part, tag="neighbourhood"):
     weights: Tensor
     shown: Tensor  # The columns that an agent sees of its neighbours
     spread: Tensor  # Of their offsets
+    extent: Tensor  # The largest deviation of the places in a logged population
 
     def forward(self, own: Tensor, present: Tensor) -> Tensor:
         """`[batch, n, d] -> [batch, n, count, shown]`. An agent stands in for any that it lacks."""
@@ -101,6 +102,22 @@ class Neighbourhood(Part, tag="neighbourhood"):
         )
         offsets = (take(shown, found) - shown[:, :, None]) / self.spread
         return offsets.clamp_(-LARGEST_OFFSET, LARGEST_OFFSET)
+
+    def shrunk(self, own: Tensor, counts: Tensor, head_count: float) -> Tensor:
+        """States whose places are drawn in, where more agents than were logged fill more room.
+
+        Held within the log's limits instead, most of them would seem to stand at its edge.
+        """
+        growth = (counts.sum(-1)[:, None, None] / head_count).clamp_min(1)
+        ratios = (extents(own[..., self.places], counts) / self.extent).clamp_min(1).minimum(growth)
+        is_place = self.places[:, None] == torch.arange(own.shape[-1], device=own.device)
+        return own / (1 + (ratios - 1) @ is_place.float())
+
+
+def extents(places: Tensor, counts: Tensor) -> Tensor:
+    """`[batch, n, k] -> [batch, 1, k]`: each population's deviation."""
+    shares = (counts / counts.sum(-1, keepdim=True).clamp_min(1)).float()[:, None]
+    return (shares @ (places - shares @ places).square()).sqrt()
 
 
 class Encoder(Part, tag="encoder"):
@@ -123,14 +140,15 @@ class Encoder(Part, tag="encoder"):
         Also gives each agent's squared distance outside the logged range, `[batch, n]`.
         """
         scaled = self.scaling(observations).clamp(-1e6, 1e6).where(counts[..., None] > 0, 0).float()
+        crowd, offsets = 0 * scaled[:, 0, :1], scaled[:, :, None][:, :, :0]
+        if self.neighbourhood is not None:
+            offsets = self.neighbourhood(scaled, counts > 0)
+            scaled = self.neighbourhood.shrunk(scaled, counts, self.head_count)
         own = scaled.clamp(*self.limits)
         excess = (scaled - own).square().sum(-1)
-        crowd, offsets = 0 * own[:, 0, :1], own[:, :, None][:, :, :0]
         if self.crowd is not None:
             crowd, outside = self.crowd(self.embed(own, counts))
             excess = excess + outside[:, None]
-        if self.neighbourhood is not None:
-            offsets = self.neighbourhood(own, counts > 0)
         return Inputs(own, crowd, offsets), excess
 
     def own(self, observations: Tensor) -> Tensor:

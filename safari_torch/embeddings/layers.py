@@ -7,6 +7,7 @@ from torch.nn.functional import linear
 from safari_torch.runtime.parts import Part
 
 STEP_KNOTS = 64
+GATE_PACE = 0.2  # A gate sees few rows, so it learns this much more slowly than the rest.
 
 
 class Dense(Part, tag="dense"):
@@ -38,28 +39,37 @@ def step_basis(steps: int, device: torch.device) -> Tensor:
     return torch.cat([hats(steps, STEP_KNOTS, device), 2 * places - 1, places**8], 1)
 
 
-class StepReadout(Part, tag="step readout"):
-    """A linear readout whose weights may change with the step: `W·((h + 1) ⊙ g_step + h)`.
+class Readout(Part, tag="readout"):
+    """A linear readout whose weights may change with the step and the crowd: `W·(h + (h + 1) ⊙ g)`.
 
-    The features themselves never see the step, so one regression can serve all steps.
+    The gates g are linear in functions of the step and in the crowd's summary. The features
+    themselves see neither, so one regression can serve all steps and all crowds.
     """
 
     basis: Tensor  # [steps, functions of the step]
-    gates: Tensor  # [functions of the step, width]
+    gates: Tensor  # [functions of the step + numbers of the crowd, width]
     readout: Dense
 
     @classmethod
-    def new(cls, width: int, outputs: int, steps: int, generator: torch.Generator) -> StepReadout:
-        basis = step_basis(steps, generator.device)
+    def new(
+        cls, width: int, outputs: int, steps: int, crowd: int, generator: torch.Generator
+    ) -> Readout:
+        """One that reads the first `crowd` numbers of the crowd's summary."""
+        basis = GATE_PACE * step_basis(steps, generator.device)
         return cls(
             basis=basis,
-            gates=nn.Parameter(basis.new_zeros(basis.shape[1], width)),
+            gates=nn.Parameter(basis.new_zeros(basis.shape[1] + crowd, width)),
             readout=Dense.new(width, outputs, generator, gain=0.1),
         )
 
-    def forward(self, hidden: Tensor, steps: Tensor) -> Tensor:
-        """`[..., width]` at `steps`, which broadcast to `[...]`, gives `[..., outputs]`."""
-        if len(self.basis) == 1:
-            return self.readout(hidden)
-        gates = self.basis[steps.clamp_max(len(self.basis) - 1)] @ self.gates
-        return self.readout(torch.addcmul(hidden, hidden + 1, gates))
+    def forward(self, hidden: Tensor, steps: Tensor, crowd: Tensor | None = None) -> Tensor:
+        """`[..., width]` gives `[..., outputs]`. `steps` `[...]` and the `crowd` broadcast."""
+        count = self.basis.shape[1]
+        gates = self.basis[steps.clamp_max(len(self.basis) - 1)] @ self.gates[:count]
+        if crowd is not None and len(self.gates) > count:
+            gates = gates + GATE_PACE * crowd[..., : len(self.gates) - count] @ self.gates[count:]
+        return self.readout(torch.addcmul(gates, hidden, gates + 1))
+
+    def without_crowd(self) -> Readout:
+        """As it is in the log's mean crowd."""
+        return self.but(gates=self.gates[: self.basis.shape[1]])

@@ -36,8 +36,8 @@ class Judge:
     def __init__(self, solution: Solution) -> None:
         self.log, self.planner = solution.study.log, solution.planner
         self.critic, self.experience = self.planner.critic, self.planner.experience
-        self.hidden = self.critic.hides_much
-        self.narrow = self.critic.narrow > NARROW
+        self.hidden = self.planner.reward.hides_much
+        self.narrow = solution.narrow > NARROW
 
     @torch.no_grad()
     def __call__(self, policy: Playable) -> Opinion:
@@ -45,10 +45,8 @@ class Judge:
         gain, least = (self._gain(chances, beta) for beta in (0.0, 1.0))
         rare = critic.log_prior.exp() < RARE / experience.n_actions
         unseen = ((chances * rare).sum(-1) * experience.counts).sum() / experience.counts.sum()
-        spills = (
-            critic.reward.total[:, 1:].dist(critic.reward.direct[:, 1:])
-            > 0.1 * critic.reward.total[:, 1:].norm()
-        )
+        total, direct = self.planner.reward.fit.total[:, 1:], self.planner.reward.fit.direct[:, 1:]
+        spills = total.dist(direct) > 0.1 * total.norm()
         return Opinion(
             gain, abs(gain - least), float(unseen), self.hidden, bool(spills) or self.planner.splits
         )
@@ -57,7 +55,7 @@ class Judge:
         fitted, experience = self.planner, self.experience
         head = PessimisticHead(beta=beta, prior_weight=0.0)
         planner = Planner(
-            self.critic, head, fitted.discount, fitted.open_ended, fitted.splits, given=chances
+            fitted.reward, head, fitted.discount, fitted.open_ended, fitted.splits, given=chances
         )
         plan, gains = planner.solve(), []
         taken = self.critic.now.taken

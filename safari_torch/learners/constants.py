@@ -17,6 +17,9 @@ class Constants:
     components: int = 8  # Of the crowd's mean embedding
     neighbours: int = 4
     slow: float = 0.25  # Columns this slow, against the slowest, say who is near.
+    faint: float = (
+        0.2  # The network sees those so faintly, and so prefers offsets where they serve.
+    )
 
     # The network
     width: int = 64
@@ -29,13 +32,14 @@ class Constants:
     early: float = 3.0  # Step h is drawn as 1 / (h + early), as early choices shape an episode.
     cloning: float = 11.0  # The weight of the clone's loss, which the log measures best
     valuing: float = 10.0  # The weight of the values' loss
-    discounts: tuple[float, float] = (0.9, 0.98)  # Of the values that shape the features
+    discounts: tuple[float, float] = (0.9, 0.98)  # The network's; the first is the shortest view.
     support: float = 0.1  # Those follow actions at least this likely, against the favourite.
 
     # The posterior
     block: int = 24  # Features in a block.
     rows_per_feature: int = 1000  # A learned feature has seen the targets, so it needs so many.
     teams_per_feature: int = 200  # Likewise for each of the network's inputs on the crowd
+    reach: float = 6.0  # The kernel on learned features bounds them at so many deviations.
     by_action: int = 700  # Weights that the actions share out among themselves
     calendar: tuple[int, ...] = (7, 12, 24)  # Cycles that an ongoing log's periods may follow
     caution: float = 2.0  # A block must beat chance by so many deviations, or its variance is 0.
@@ -45,9 +49,7 @@ class Constants:
 
     # Planning and choosing
     beta: float = 1.0
-    prior_weight: float = 0.3
-    hidden_weight: float = 60.0  # The prior's, where a narrow log hides what its decisions saw
-    hidden_discount: float = 0.9  # For gains that last in what the log does not show
+    prior_weights: tuple[float, ...] = (0.3, 15.0, 200.0)  # The least, if cramped, and if hidden
     backups: int = 256  # The most for an ongoing log
     settled: float = 0.02  # It stops once doubling them moves the advantages by this share.
     curvature: float = 6.0  # In shares, against the actions' plain effects, where the log is silent

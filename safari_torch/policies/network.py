@@ -5,7 +5,7 @@ from torch import Tensor
 
 from safari_torch.embeddings.deep import Trunk
 from safari_torch.embeddings.encoder import Encoder
-from safari_torch.embeddings.layers import StepReadout
+from safari_torch.embeddings.layers import Readout
 from safari_torch.policies.head import Belief, Decision, PessimisticHead
 from safari_torch.policies.policy import Policy, Step
 
@@ -15,13 +15,14 @@ class NetworkPolicy(Policy, tag="network policy"):
 
     encoder: Encoder
     trunk: Trunk
-    readout: StepReadout
+    readout: Readout
     offset: float
     unit: float
 
     def decide(self, observations: Tensor, step: Step, present: Tensor, legal: Tensor) -> Decision:
         inputs, excess = self.encoder(observations, present)
-        outputs = self.readout(self.trunk(inputs), self.readout.basis.new_zeros(1).long() + step)
+        step = self.readout.basis.new_zeros(1).long() + step
+        outputs = self.readout(self.trunk(inputs), step, inputs.crowd[:, None])
         q = self.offset + self.unit * outputs.flatten(0, 1).double()
         head = PessimisticHead(beta=0.0, prior_weight=0.0)
         decision = head(Belief(q, torch.zeros_like(q), legal.flatten(0, 1)))

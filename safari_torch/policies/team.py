@@ -7,7 +7,7 @@ from torch import Tensor
 
 from safari_torch.embeddings.deep import Features, Trunk
 from safari_torch.embeddings.encoder import Encoder, Inputs
-from safari_torch.embeddings.layers import StepReadout
+from safari_torch.embeddings.layers import Readout
 from safari_torch.policies.head import Belief, Decision, PessimisticHead
 from safari_torch.policies.policy import Policy, Step
 from safari_torch.policies.selectors import Crowding, Split
@@ -23,14 +23,16 @@ class Representation(Part, tag="representation"):
 
     encoder: Encoder
     trunk: Trunk
-    clone: StepReadout
+    clone: Readout
     features: Features
     familiar: Tensor  # [D]: `Σ familiar · φ²` is at most about 1 in the log.
 
     def forward(self, inputs: Inputs, steps: Tensor, legal: Tensor) -> tuple[Tensor, Tensor]:
         """`φ` `[..., n, D]` and `log π_b` `[..., n, actions]`, at `steps` `[..., 1]`."""
         hidden = self.trunk(inputs)
-        log_prior = self.clone(hidden, steps).where(legal, -1e4).log_softmax(-1)
+        log_prior = (
+            self.clone(hidden, steps, inputs.crowd[..., None, :]).where(legal, -1e4).log_softmax(-1)
+        )
         features = self.features(self.encoder.embedding, inputs, hidden)
         return features, log_prior.clamp_min(SMALLEST_LOG_PRIOR)
 

@@ -1,9 +1,11 @@
 """Batches of whole populations, and how long a network trains on them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from safari_torch.embeddings.encoder import Inputs
 from safari_torch.learners.constants import CONSTANTS
@@ -23,8 +25,8 @@ class Batch(NamedTuple):
     legal: Tensor  # [B, w, actions]
     cells: Tensor  # [B, n], within the window
     acted: Tensor  # [B, n], the moves in the window
-    counted: Tensor  # [B, n], those of them that a loss on single agents may use
-    teams_counted: Tensor  # [B], likewise for a loss on teams
+    shares: Tensor  # [B, n], summing to 1 over those that a loss on single agents may use
+    team_shares: Tensor  # [B], likewise for a loss on teams
 
     def of_moves(self, table: Tensor) -> Tensor:
         """`[B, w, actions] -> [B, n]`."""
@@ -32,7 +34,11 @@ class Batch(NamedTuple):
 
     def mean(self, values: Tensor) -> Tensor:
         """`[B, n] -> []`, over the counted moves."""
-        return (values * self.counted).sum() / self.counted.sum().clamp_min(1)
+        return (values * self.shares).sum()
+
+    def surprise(self, logits: Tensor) -> Tensor:
+        """The logged actions' cross-entropy under `logits` `[B, w, actions]`."""
+        return -self.mean(self.of_moves(logits.where(self.legal, -1e4).mT.log_softmax(1).mT))
 
     def team_means(self, values: Tensor) -> Tensor:
         """`[B, n] -> [B, 1]`."""
@@ -85,20 +91,53 @@ class Batches:
     def of(self, teams: Tensor, start: int, held: bool) -> Batch:
         experience, inputs = self.study.experience, self.study.inputs
         window, actions = slice(start, start + self.width), experience.n_actions
-        cells = experience.cells.flatten(0, 1)[teams] - start * actions
-        inside = cells.clamp(0, self.width * actions - 1)
-        acted = experience.acted.flatten(0, 1)[teams] & (cells == inside)
+        cells, acted = (x.flatten(0, 1) for x in (experience.cells, experience.acted))
+        tables: tuple[Tensor, ...] = (
+            inputs.own[:, window],
+            inputs.crowd,
+            inputs.offsets[:, window],
+            cells,
+            acted,
+        )
+        tables += experience.legal.flatten(0, 1)[:, window], self.held_moves, self.held_teams
+        *seen, cells, acted, legal, moves, whole = (x.index_select(0, teams) for x in tables)
+        if self.width < experience.counts.shape[-1]:
+            cells -= start * actions
+            acted &= (cells >= 0) & (cells < self.width * actions)
+            cells *= acted
+        shares = acted & (moves == held), whole == held
         return Batch(
             teams,
             window,
             self._steps(teams)[:, None],
-            Inputs(inputs.own[teams, window], inputs.crowd[teams], inputs.offsets[teams, window]),
-            experience.legal.flatten(0, 1)[teams, window],
-            inside,
+            Inputs(*seen),
+            legal,
+            cells,
             acted,
-            acted & (self.held_moves[teams] == held),
-            self.held_teams[teams] == held,
+            *(share / share.sum().clamp_min(1) for share in shares),
         )
+
+    @torch.no_grad()
+    def next_values(
+        self, batch: Batch, value: Callable[[Inputs, Tensor, Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """`value(inputs, steps, legal)` after each move, `[B, n, ·]`, and whether it is known."""
+        experience, after = self.study.experience, batch.teams + len(self.study.log)
+        tables = experience.targets, experience.known, experience.agents
+        places, known, agents = (x.flatten(0, 1).index_select(0, batch.teams) for x in tables)
+        own, crowd, offsets = (x.index_select(0, after) for x in self.study.inputs)
+        legal, slots = experience.legal.flatten(0, 1)[after], agents.shape[-1]
+        if self.width < slots:  # Each slot of the window follows one of its agents.
+            followed, sources = (
+                places.gather(1, agents[:, batch.window]),
+                batch.cells // legal.shape[2],
+            )
+            rows = torch.arange(len(after), device=after.device)[:, None]
+            own, offsets, legal = (x[rows, followed % slots] for x in (own, offsets, legal))
+            known &= (followed.gather(1, sources) == places) | (places == slots)
+            places = sources.where(places < slots, self.width)
+        values = pad(value(Inputs(own, crowd, offsets), batch.steps + 1, legal), (0, 0, 0, 1))
+        return values.gather(1, places[..., None].expand(-1, -1, values.shape[2])), known
 
     def _steps(self, teams: Tensor) -> Tensor:
         experience = self.study.experience

@@ -76,6 +76,11 @@ class Experience:
         return self.legal.shape[-1]
 
     @cached_property
+    def active(self) -> Tensor:
+        """`[S, E]`: the teams in which anyone acts."""
+        return self.acted.any(-1)
+
+    @cached_property
     def agents_end(self) -> bool:
         return bool((self.known & (self.targets == self.counts.shape[-1]))[:-1].any())
 
@@ -101,6 +106,11 @@ class Experience:
     def next_values(self, values: Tensor, at_end: Tensor | float) -> Tensor:
         """The states' `values` `[S + 1, E, W]` after each move, and `at_end` after a true end."""
         return (pad(values[1:] - at_end, (0, 1)) + at_end).gather(2, self.targets)
+
+
+def likeness(now: Tensor, before: Tensor) -> Tensor:
+    """The share of `before` that best predicts `now`, from 0 to nearly 1."""
+    return ((now * before).sum() / before.square().sum()).nan_to_num(0).clamp(0, 0.999).float()
 
 
 def _at_slots(array: Tensor, agents: Tensor) -> Tensor:

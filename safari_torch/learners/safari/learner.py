@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import torch
 from gpytorch.kernels import Kernel
-from torch import Tensor
-from torch.nn.functional import one_hot
 
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.batches import Batches
+from safari_torch.learners.safari.cloning import has_habits, narrowness
 from safari_torch.learners.safari.critic import Critic
 from safari_torch.learners.safari.crowding import Loads
 from safari_torch.learners.safari.features import Described, describe
 from safari_torch.learners.safari.network import Network, NetworkFit
 from safari_torch.learners.safari.planning import Planner, Row
+from safari_torch.learners.safari.reward import Reward
 from safari_torch.learners.safari.study import Study, study_log
 from safari_torch.learners.settings import check_effort, check_pessimism
 from safari_torch.policies.head import PessimisticHead
@@ -26,6 +26,13 @@ from safari_torch.runtime.errors import require
 from safari_torch.runtime.monitor import Logging, Monitor
 from safari_torch.runtime.seeding import stream
 
+UNLEARNABLE = (
+    "The log's own policy cannot be learned from this log: {}. "
+    "So this policy may do worse than the log."
+)
+HABITS = "agents repeat their own actions more often than their states explain"
+HIDDEN = "its actions work through something lasting that the model cannot see in the states"
+
 
 class Solution(NamedTuple):
     """A policy, and the model of the log that it came from."""
@@ -33,6 +40,7 @@ class Solution(NamedTuple):
     policy: TeamPolicy
     study: Study
     planner: Planner
+    narrow: float  # The share of the logged actions' entropy that the clone explains
 
 
 @dataclass(frozen=True)
@@ -119,97 +127,52 @@ class Safari:
 
     def plan(self, study: Study, network: Network, monitor: Monitor) -> Solution:
         """Everything after the network's training: the critic, the backups and the actor."""
-        experience, generator = study.experience, stream(self.seed, "crowding", study.log.device)
-        described = describe(study, network, isinstance(self.kernel, str) and self.kernel == "deep")
-        loads = Loads.of_shares(experience, described)
-        critic = Critic(experience, described, loads, self.ridge, self.control_variate)
-        _check_clone(critic, monitor)
-        planner = self._planner(study, critic, splits=False)
+        described = describe(study, network)
+        loads, narrow = Loads.of_shares(described), narrowness(described)
+        reward = Reward(Critic(described, loads, self.ridge), self.control_variate)
+        generator = stream(self.seed, "crowding", study.log.device)
+        if crowded := loads.with_hinges(study.experience, reward.unexplained, generator):
+            reward = Reward(Critic(described, crowded, self.ridge), self.control_variate)
+        planner = self._planner(study, reward, narrow, splits=bool(crowded))
         plan = planner.solve(monitor)
-
-        # Agents who each take their best action may herd. If so, plan again with that priced in.
-        rewards = critic.rewards.sum(-1) / experience.head_count
-        crowded = loads.with_hinges(
-            rewards, critic.unexplained, experience.acted.any(-1), generator
-        )
-        futures, left = planner.futures
-        crowded = crowded.with_hinges(futures, left, left != 0, generator)
-        if crowded is not loads:
-            critic = Critic(experience, described, crowded, self.ridge, self.control_variate)
-        if crowded is not loads or _herds(planner, plan):
-            planner = self._planner(study, critic, splits=True)
+        if not crowded and planner.herds(plan):
+            planner = self._planner(study, reward, narrow, splits=True)
             plan = planner.solve(monitor)
-        head = planner.head
+
+        if has_habits(described):
+            monitor.note(UNLEARNABLE.format(HABITS))
+        elif reward.hides_much and narrow > CONSTANTS.material:
+            monitor.note(UNLEARNABLE.format(HIDDEN))
         monitor.chose(
             {
-                "beta": head.beta,
-                "prior_weight": head.prior_weight,
+                "beta": planner.head.beta,
+                "prior_weight": planner.head.prior_weight,
                 "discount": planner.discount,
-                "persistence": critic.carry,
+                "persistence": reward.carry,
                 "splits": float(planner.splits),
             }
         )
-        return Solution(_policy(study, described, planner, plan), study, planner)
+        return Solution(_policy(study, described, planner, plan), study, planner, narrow)
 
-    def _planner(self, study: Study, critic: Critic, splits: bool) -> Planner:
-        # The posterior is too sure where it cannot see all that the log's decisions relied on.
-        blind = max(critic.hidden, 1 - critic.own / critic.size)
-        weight = CONSTANTS.prior_weight + CONSTANTS.hidden_weight * blind * critic.narrow
+    def _planner(self, study: Study, reward: Reward, narrow: float, splits: bool) -> Planner:
+        # The posterior is too sure where it cannot see all that the log's decisions relied on:
+        # because that is hidden, or because many actions leave each one few features.
+        least, if_cramped, if_hidden = CONSTANTS.prior_weights
+        cramped = 1 - reward.critic.own / reward.critic.size
+        odds = narrow / max(1 - narrow, 0.1)
+        weight = least + odds * max(if_cramped * cramped, if_hidden * reward.hidden)
         head = PessimisticHead(
             beta=CONSTANTS.beta if self.beta is None else self.beta,
             prior_weight=weight if self.prior_weight is None else self.prior_weight,
         )
-        discount = 1 - critic.hidden * (1 - CONSTANTS.hidden_discount)
+        discount = 1 - reward.hidden * (1 - CONSTANTS.discounts[0])
+        discount = discount if self.discount is None else self.discount
         limits = None
         if self.reward_range is not None:
             low, high = (end / study.experience.unit for end in self.reward_range)
             # Steps after an early end pay 0.
             limits = (min(low, 0), max(high, 0)) if study.experience.agents_end else (low, high)
-        discount = discount if self.discount is None else self.discount
-        return Planner(critic, head, discount, study.fields["open_ended"], splits, limits)
-
-
-def _herds(planner: Planner, plan: Row) -> bool:
-    """Whether the greedy choices' crowding may cost a good part of what those choices gain."""
-    critic, cost, gain = planner.critic, plan.prices.new_zeros(()), plan.prices.new_zeros(())
-    for step, frames, row in planner.own_steps(plan):
-        belief, shares = planner.believe(row, step, frames), planner.shares[frames].flatten(0, 1)
-        chosen = one_hot(planner.head(belief).action, belief.mean.shape[1]) * shares.view(-1, 1)
-        usual = critic.log_prior[frames].exp().flatten(0, 2) * shares.view(-1, 1)
-        gain += ((chosen - usual) * belief.mean).sum()
-        shown = critic.loads.shown[frames].flatten(0, 1)
-        embedding = shown.mT @ chosen.unflatten(0, shares.shape)
-        costs, _ = critic.loads.priced(row.prices[None])(embedding, shown.new_zeros(1).long())
-        cost += (costs * shares.sum(1)).sum()
-    return bool(4 * cost > gain > 0)
-
-
-def _check_clone(critic: Critic, monitor: Monitor) -> None:
-    """Say so if the log's decisions seem to have relied on something that the clone misses."""
-    experience = critic.experience
-    pairs, taken = (
-        experience.acted[1:] & experience.acted[:-1],
-        experience.cells % experience.n_actions,
-    )
-    chances, slots = critic.log_prior[:-1].exp().flatten(2), experience.cells - taken
-
-    def surplus(earlier: Tensor) -> Tensor:
-        """How much more often than the clone expects agents take these `earlier` actions."""
-        expected = chances[1:].gather(2, slots[1:] + earlier)
-        return ((taken[1:] == earlier).float() - expected)[pairs].mean()
-
-    # What all agents follow together, such as a roll-out, is the period's doing.
-    together = surplus(taken[:-1].roll(1, 2)).relu() * (taken.shape[2] > 1)
-    if surplus(taken[:-1]) - together > CONSTANTS.habit + 2 / pairs.sum().sqrt():
-        sign = "agents repeat their own actions more often than their states explain"
-    elif critic.hides_much and critic.narrow > CONSTANTS.material:
-        sign = "its actions work through something lasting that the model cannot see in the states"
-    else:
-        return
-    monitor.note(
-        f"The log's own policy cannot be learned from this log: {sign}. "
-        "So this policy may do worse than the log."
-    )
+        return Planner(reward, head, discount, study.fields["open_ended"], splits, limits)
 
 
 def _policy(study: Study, described: Described, planner: Planner, plan: Row) -> TeamPolicy:

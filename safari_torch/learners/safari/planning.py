@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import one_hot, pad
 
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.loop import Backup, backward_induction
-from safari_torch.learners.safari.critic import Critic, Doubt
+from safari_torch.learners.safari.critic import Doubt
+from safari_torch.learners.safari.regression import Regression
+from safari_torch.learners.safari.reward import Reward
 from safari_torch.policies.head import Belief, PessimisticHead
 from safari_torch.policies.selectors import Split
 from safari_torch.policies.team import weigh
@@ -39,7 +41,7 @@ class Planner:
 
     def __init__(
         self,
-        critic: Critic,
+        reward: Reward,
         head: PessimisticHead,
         discount: float,
         open_ended: bool,
@@ -47,30 +49,21 @@ class Planner:
         reward_range: tuple[float, float] | None = None,
         given: Tensor | None = None,
     ) -> None:
-        self.critic, self.experience, self.head, self.discount = (
-            critic,
-            critic.experience,
-            head,
-            discount,
-        )
-        self.open_ended, self.splits, self.reward_range, self.given = (
-            open_ended,
-            splits,
-            reward_range,
-            given,
-        )
-        self.generator = stream(0, "doubt", critic.features.device)
+        self.reward, self.critic, self.experience = reward, reward.critic, reward.critic.experience
+        self.head, self.discount, self.open_ended = head, discount, open_ended
+        self.splits, self.reward_range, self.given = splits, reward_range, given
+        critic, counts = self.critic, self.experience.counts
+        self.generator = stream(0, "doubt", counts.device)
         self.now = critic.doubt(critic.now, self.generator)
         self.later = Doubt(*(0 * part for part in self.now))
         self.rows: list[Row] = []
-        self.level, self.carried, self.remaining = 0 * critic.level, 0.0, 0.0
-        counts = self.experience.counts
+        self.level, self.carried, self.remaining = 0 * reward.level, 0.0, 0.0
         self.shares = counts / counts.sum(-1, keepdim=True).clamp_min(1)
-        # The teams' next values, and what the critic leaves of them, for the crowding model.
-        self.futures = torch.zeros_like(critic.reward.unexplained).repeat(2, 1, 1)
-        terms = self.experience.of_moves(critic.now.features @ critic.reward.total.float().T)
-        terms = torch.cat([terms[self.experience.acted], critic.rewards.flatten()]) + critic.level
-        self.range = pad(terms, (0, 1), value=0.0).aminmax()
+        terms = self.experience.of_moves(critic.now.features @ reward.fit.total.float().T)
+        terms = torch.cat([terms[self.experience.acted], reward.targets.flatten()]) + reward.level
+        # Only the team's mean is a value, so the bound on one agent's term is wider than the log.
+        low, high = pad(terms, (0, 1), value=0.0).aminmax()
+        self.range = 2 * low - high, 2 * high - low
 
     def solve(self, monitor: Monitor | None = None) -> Row:
         """The plan, from step 0. An ongoing log's is one row."""
@@ -83,54 +76,37 @@ class Planner:
         return Row(*(column[: (len(column) + 1) // 2].mean(0, True) for column in plan))
 
     def backup(self, step: int, next_values: Tensor | None) -> Backup:
-        critic, experience, discount = self.critic, self.experience, self.discount
-        at = step if step < (experience.horizon or 0) else None
-        refunded, self.carried = discount * self.carried, 1 + discount * critic.carry * self.carried
-        reward = critic.reward.total + (self.carried - 1) * critic.lasts + refunded * critic.refund
-        weights = critic.at_step(reward, at)
+        critic, reward, discount = self.critic, self.reward, self.discount
+        horizon = self.experience.horizon
+        at = step if step < (horizon or 0) else None
+        refunded, self.carried = discount * self.carried, 1 + discount * reward.carry * self.carried
+        weights = reward.fit.total + (self.carried - 1) * reward.lasts + refunded * reward.refund
+        weights, level = critic.at_step(weights, at), reward.level
         if at is not None:
-            weights = weights + critic.by_step[at].weights
-        costs, level = self.carried * critic.costs + refunded * critic.cost_refunds, critic.level
-        # Only the reward prices the squares. In a next value they mostly stand in for misfit.
-        squares = critic.loads.kinds < 0
+            weights = weights + reward.by_step[at].total
         if next_values is not None and critic.later is not None:
-            future, future_costs = self._future(next_values, at)
-            weights, costs = weights + discount * future, costs + discount * future_costs * ~squares
+            weights = weights + discount * self._future(critic.later, next_values, at)
             level = level + discount * self.level
         self.remaining = 1 + discount * self.remaining
 
-        now = 1 + max(0.0, self.carried - 1) * critic.hidden
+        now = 1 + max(0.0, self.carried - 1) * reward.hidden
         noise = torch.hypot(now * self.now.noise, discount * self.later.noise)
-        doubt, chance = now * self.now.prices, now * self.now.curvature
-        # The squares are always there, so they must beat chance before they have a price.
-        prices = (-costs).clamp_min(0) * (
-            ~squares | (-costs[squares].sum() > CONSTANTS.caution * chance)
-        )
-        weights[:, 0] += self.splits * prices @ critic.loads.means
-        prices = torch.cat([prices, self.head.beta * doubt[squares]])
+        prices = self._prices(self.carried * reward.costs + refunded * reward.cost_refunds, now)
+        weights[:, 0] += self.splits * prices[: len(reward.costs)] @ critic.loads.means
         # The loop's values are relative to their level, which float32 would not hold exactly.
         shift = (weights @ critic.mean_move[: critic.size]).mean()
         weights[:, 0] -= shift
         self.level = level + shift
         scales = torch.stack([noise.new_tensor(now), noise.new_tensor(discount), noise])
         row = Row(weights, scales, prices, self.level.new_tensor(self.remaining))
-        belief = self.believe(row, step, slice(None), self.given)
-        if self.reward_range is not None and experience.horizon is not None:
-            teams = torch.arange(self.shares.shape[:2].numel(), device=level.device)
-            low, high = (
-                (self.remaining * end - self.level).expand(len(teams)) for end in self.reward_range
-            )
-            teams = teams.repeat_interleave(self.shares.shape[2])
-            belief = belief._replace(bounds=(low, high), shares=self.shares, teams=teams)
+        belief = self._bounded(self.believe(row, step, slice(None), self.given))
         # Over the long run only differences matter, unless an agent can end and be worth 0.
-        if experience.horizon is not None or experience.agents_end:
+        if horizon is not None or self.experience.agents_end:
             weights = weights + pad(self.level[None], (0, critic.size - 1))
         scales = scales * pad(self.later.noise[None], (1, 1), value=1.0)
         self.rows.append(row._replace(weights=weights, scales=scales))
-        dimension = (
-            critic.later if len(self.rows) > 1 and critic.later else critic.now
-        ).between.effective_dimension()
-        return Backup(belief, noise, dimension, experience.unit)
+        latest = critic.later if len(self.rows) > 1 and critic.later else critic.now
+        return Backup(belief, noise, latest.between.effective_dimension(), self.experience.unit)
 
     def believe(self, row: Row, step: int, frames: slice, given: Tensor | None = None) -> Belief:
         """One step's posterior, at the states of some `frames`."""
@@ -158,26 +134,51 @@ class Planner:
             frames = slice(step, step + 1 if horizon else len(self.experience.acted))
             yield step, frames, Row(*(column[step] for column in plan))
 
-    def _future(self, values: Tensor, step: int | None) -> tuple[Tensor, Tensor]:
-        """The weights of the next value, and those of its loads."""
-        critic, experience, later = self.critic, self.experience, self.critic.later
-        assert later is not None
+    def herds(self, plan: Row) -> bool:
+        """Whether the greedy choices' crowding may cost a good part of what those choices gain."""
+        loads, cost, gain = self.critic.loads, plan.prices.new_zeros(()), plan.prices.new_zeros(())
+        for step, frames, row in self.own_steps(plan):
+            belief, shares = self.believe(row, step, frames), self.shares[frames].flatten(0, 1)
+            chosen = one_hot(self.head(belief).action, belief.mean.shape[1]) * shares.view(-1, 1)
+            usual = self.critic.log_prior[frames].exp().flatten(0, 2) * shares.view(-1, 1)
+            gain += ((chosen - usual) * belief.mean).sum()
+            embedding = loads.shown[frames].flatten(0, 1).mT @ chosen.unflatten(0, shares.shape)
+            costs, _ = loads.priced(row.prices[None])(embedding, shares.new_zeros(1).long())
+            cost += (costs * shares.sum(1)).sum()
+        return bool(cost > CONSTANTS.clearly * gain > 0)
+
+    def _prices(self, costs: Tensor, scale: float) -> Tensor:
+        """Those of the loads, and then of shares beyond the log's, which pay for their doubt."""
+        squares = self.critic.loads.kinds < 0
+        errors = scale * self.now.prices[:, squares] / CONSTANTS.draws**0.5
+        # The squares are always there, so they must beat chance before they have a price.
+        is_real = ~squares | (-costs[squares].sum() > CONSTANTS.caution * errors.sum(1).norm())
+        return torch.cat([(-costs).clamp_min(0) * is_real, self.head.beta * errors.norm(dim=0)])
+
+    def _bounded(self, belief: Belief) -> Belief:
+        if self.reward_range is None or self.experience.horizon is None:
+            return belief
+        teams = torch.arange(self.shares.shape[:2].numel(), device=self.shares.device)
+        low, high = (self.remaining * end - self.level + 0 * teams for end in self.reward_range)
+        teams = teams.repeat_interleave(self.shares.shape[2])
+        return belief._replace(bounds=(low, high), shares=self.shares, teams=teams)
+
+    def _future(self, later: Regression, values: Tensor, step: int | None) -> Tensor:
+        """The weights of the next value."""
+        critic, experience = self.critic, self.experience
         span = self.remaining * max(1.0, self.carried)
         values = values.clamp(*(span * end - self.level for end in self.range))
         targets = experience.next_values(values.view_as(self.shares), -self.level.float())
-        # The variances change slowly, so they are set again at backups 1, 3, 9 and so on.
+        # The variances change slowly, so they are set again at backups 1, 4, 16 and 64.
         done = len(self.rows)
-        passes = CONSTANTS.evidence_passes // (1 if done == 1 else 4) * (3**12 % done == 0)
+        passes = CONSTANTS.evidence_passes // (1 if done == 1 else 4) * (done in (1, 4, 16, 64))
         fit = later.fit(targets, passes)
         if passes:
             self.later = critic.doubt(later, self.generator)
-        weights, left, at = critic.at_step(fit.total, step), fit.unexplained, slice(None)
+        weights = critic.at_step(fit.total, step)
         if step is not None:
-            more, left, _ = critic.fit_step(later, targets, fit, step)
-            weights, at = weights + more, slice(step, step + 1)
-        totals = (targets[at] * later.used[at]).sum(-1) / experience.head_count
-        self.futures[:, at] = torch.stack([totals, left])
-        return weights, fit.extras[: len(critic.loads.kinds)]
+            weights = weights + critic.fit_step(later, targets, fit, step).total
+        return weights
 
     def _steps(self, monitor: Monitor) -> Iterator[int]:
         """An ongoing log's go on until doubling their number no longer changes the advantages."""

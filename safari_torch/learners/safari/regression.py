@@ -5,56 +5,18 @@ effect. Between teams, the same features show what it does to the others as well
 posterior is the second's prior.
 """
 
-import copy
-import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from safari_torch.embeddings.deep import CROWD_KIND
 from safari_torch.learners.constants import CONSTANTS
+from safari_torch.learners.safari.design import Design
 from safari_torch.learners.safari.experience import Experience
 from safari_torch.posteriors.blocks import BlockPosterior
-from safari_torch.runtime.memory import block_size, blocks
-
-
-class Design(NamedTuple):
-    """`x(ω, a) = (φ, [a = b] · φ[picked])`: weights that all actions share, and each one's own."""
-
-    kinds: Tensor  # [D], each feature's block
-    picked: Tensor
-    n_actions: int
-    material: float = CONSTANTS.material
-
-    def expand(self, by_action: Tensor) -> Tensor:
-        """Sums of φ by action `[..., actions, D]` give sums of x."""
-        return torch.cat([by_action.sum(-2), by_action[..., self.picked].flatten(-2)], -1)
-
-    def collapse(self, weights: Tensor) -> Tensor:
-        """Weights of x give weights of φ, `[..., actions, D]`."""
-        shared, own = weights.tensor_split([len(self.kinds)], -1)
-        shared = shared[..., None, :].expand(*shared.shape[:-1], self.n_actions, -1)
-        return shared.index_add(-1, self.picked, own.unflatten(-1, (self.n_actions, -1)))
-
-    @property
-    def of_crowd(self) -> Tensor:
-        """`[D]`: which features depend on the crowd."""
-        return self.kinds == CROWD_KIND
-
-    def hurdles(self) -> Tensor:
-        """A crowd lasts through its episode, so it can seem to explain the episode's luck."""
-        crowds = self.blocks() @ self.expand(self.of_crowd.expand(self.n_actions, -1).double())
-        return torch.where(crowds > 0, self.material, 0.0)
-
-    def blocks(self) -> Tensor:
-        """A block for each kind of feature: shared, for all actions' own, and for each action's."""
-        kinds = one_hot(self.kinds).T.double()
-        pooled = kinds[:, self.picked].repeat(1, self.n_actions)
-        each = torch.block_diag(*[kinds[1:, self.picked]] * self.n_actions)
-        return torch.block_diag(kinds, torch.cat([pooled, each]))
+from safari_torch.runtime.memory import block_size, blocks, by_blocks
 
 
 class Fit(NamedTuple):
@@ -79,29 +41,17 @@ class Regression:
         used: Tensor,
         ridge: float | None,
     ) -> None:
-        self.experience, self.features, self.design, self.ridge = (
-            experience,
-            features,
-            design,
-            ridge,
-        )
-        self.used, self.taken = used.float(), experience.by_cell(used.float())
+        self.experience, self.features, self.design = experience, features, design
+        self.used, self.taken, self.ridge = used.float(), experience.by_cell(used.float()), ridge
         self.heads, self.lasting = self.used.sum(-1, keepdim=True), 0.0
-        parts = [
-            design.expand(taken.mT @ some)
-            for taken, some in zip(
-                *(blocks(x.flatten(0, 1), x.shape[2]) for x in (self.taken, features)), strict=True
-            )
-        ]
-        self.sums = torch.cat(parts)  # [S · E, x]
+        (self.sums,) = by_blocks(  # [S · E, x]
+            lambda taken, some: [design.expand(taken.mT @ some)],
+            self.taken.flatten(0, 1),
+            features.flatten(0, 1),
+            width=features.shape[2],
+        )
         self.direct: BlockPosterior | None = None
-
-    def twin(self, with_crowd: bool) -> Regression:
-        """One that starts afresh. Without the crowd, the crowd's blocks have no variance."""
-        twin = copy.copy(self)
-        twin.design = self.design if with_crowd else self.design._replace(material=math.inf)
-        vars(twin).pop("_within", None)
-        return twin
+        self.of_steps: Tensor | None = None  # [S, E, ·], the directions that each step explains
 
     def compare_teams(self, extras: Tensor, kinds: Tensor, weights: Tensor | float = 1.0) -> None:
         """Give the teams further terms `[S, E, K]` in blocks `kinds` `[K]`, and weights `[S, E]`.
@@ -110,26 +60,26 @@ class Regression:
         """
         self.extras = extras.flatten(0, 1)
         self.weights = (weights * (self.heads[..., 0] > 0)).flatten().float()
-        size = self.sums.shape[1] + self.extras.shape[1]
+        size = self.design.size + len(kinds)
         gram = self.sums.new_zeros(size, size, dtype=torch.float64)
-        for sums, more, weight in zip(
+        for *terms, weight in zip(
             *map(blocks, (self.sums, self.extras, self.weights)), strict=True
         ):
-            rows = torch.cat([sums / self.experience.head_count, more], 1) * weight.sqrt()[:, None]
-            gram = gram + (rows.T @ rows).double()
+            rows = self._rows(*terms) * weight[:, None].sqrt()
+            gram += rows.T @ rows
         own = one_hot(kinds + 1, int(kinds.max()) + 2 if len(kinds) else 1).T.double()
         members = torch.block_diag(self.design.blocks(), own[1:])
-        members[int(self.design.kinds.max()) + 1, self.sums.shape[1] :] = own[0]
-        rows = max(1, int((self.weights > 0).sum()))
-        self.between = BlockPosterior(
-            gram,
-            rows,
-            members,
-            CONSTANTS.caution,
-            self.ridge,
-            None,
-            pad(self.design.hurdles(), (0, len(own) - 1)),
+        members[int(self.design.kinds.max()) + 1, self.design.size :] = own[0]
+        self._posterior = partial(
+            BlockPosterior,
+            rows=max(1, int((self.weights > 0).sum())),
+            blocks=members,
+            caution=CONSTANTS.caution,
+            ridge=self.ridge,
+            sizes=gram.diagonal(),
+            hurdles=pad(self.design.hurdles(), (0, len(own) - 1)),
         )
+        self._between_gram, self.between = gram, self._posterior(gram)
 
     def fit_within(self, targets: Tensor, passes: int) -> Tensor:
         """The direct weights of x. With `passes` above 0, the variances are tuned first."""
@@ -149,6 +99,9 @@ class Regression:
         """Complete a fit whose `direct` weights are known."""
         left, level = self.left_to_teams(targets, direct)
         size, weighted = self.experience.head_count, self.weights * left
+        if self.of_steps is not None:
+            explained = self.of_steps.mT @ left.view(len(targets), -1, 1)
+            weighted -= (self.of_steps @ explained).flatten()
         moment = torch.cat([weighted @ self.sums / size, weighted @ self.extras]).double()
         if passes:
             self.between.base = None
@@ -195,21 +148,44 @@ class Regression:
         self.levels = self._lasting_share * deviations.sum(0) / rows.clamp_min(1)
         vars(self).pop("_within", None)
 
+    def allow_for_steps(self, residuals: Tensor, terms: Tensor) -> bool:
+        """Give each step weights of its own for `terms` `[S, E, K]`, if `residuals` show any.
+
+        Their variance is the likeliest on a grid. They are eliminated, and never built as columns.
+        """
+        roots = self.weights.view_as(residuals).sqrt()[..., None]
+        axes, sizes, _ = torch.linalg.svd((roots * terms).double(), full_matrices=False)
+        residuals = (roots * residuals[..., None]).double()
+        found = (axes.mT @ residuals)[..., 0].square()
+        ratios = pad(torch.logspace(-3, 4, 15, device=sizes.device), (1, 0))
+        spreads = 1 + ratios[:, None, None] * sizes.square()
+        left = residuals.square().sum() - (found - found / spreads).sum((1, 2))
+        misfits = (roots > 0).sum() * left.clamp_min(1e-30).log() + spreads.log().sum((1, 2))
+        if not (best := misfits.argmin()):
+            return False
+        self.of_steps = (roots * axes * (1 - 1 / spreads[best, :, None]).sqrt()).float()
+        parts = (x.unflatten(0, roots.shape[:2]) for x in (self.sums, self.extras))
+        rows = self._rows(*((self.of_steps.mT @ x).flatten(0, 1) for x in parts)).double()
+        self.between = self._posterior(self._between_gram - rows.T @ rows)
+        return True
+
     def draws(self, generator: torch.Generator) -> tuple[Tensor, Tensor]:
         """Errors in the total weights `[draws, actions, D]`, and in the extras' `[draws, K]`."""
         base: Tensor | float = 0.0
         if self.direct is not None:
             base = pad(self.direct.draws(CONSTANTS.draws, generator), (0, self.extras.shape[1]))
         errors = self.between.draws(CONSTANTS.draws, generator, base)
-        return self.design.collapse(errors[:, : self.sums.shape[1]]), errors[
-            :, self.sums.shape[1] :
-        ]
+        weights, extras = errors.tensor_split([self.design.size], 1)
+        return self.design.collapse(weights), extras
 
     @property
     def noise(self) -> Tensor:
         """The deviation of one agent's target, as if agents erred independently."""
         teams = self.between.noise * self.experience.head_count
         return (teams if self.direct is None else self.direct.noise).sqrt()
+
+    def _rows(self, sums: Tensor, extras: Tensor) -> Tensor:
+        return torch.cat([sums / self.experience.head_count, extras], 1)
 
     @property
     def _lasting_share(self) -> Tensor:

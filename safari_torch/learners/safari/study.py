@@ -9,9 +9,10 @@ from torch import Tensor
 
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.embeddings.deep import Trunk
-from safari_torch.embeddings.encoder import NOISE, Crowd, Encoder, Inputs, Neighbourhood
+from safari_torch.embeddings.encoder import NOISE, Crowd, Encoder, Inputs, Neighbourhood, extents
 from safari_torch.embeddings.finite import FiniteMeanEmbedding
 from safari_torch.embeddings.kernels import resolve_kernel
+from safari_torch.embeddings.layers import Readout
 from safari_torch.embeddings.scaling import sample_states
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.budget import affordable
@@ -35,14 +36,20 @@ class Study:
     encoder: Encoder
     inputs: Inputs  # Of the (S + 1) · E populations
     generator: torch.Generator  # On the device, for whatever follows
-
-    @property
-    def crowd_room(self) -> int:
-        """How many features of the crowd a network may use without memorising periods."""
-        return int(self.log.active.sum()) // CONSTANTS.teams_per_feature
+    is_deep: bool
+    learned: int  # How many learned features the log can bear
 
     def new_trunk(self) -> Trunk:
-        return Trunk.new(self.inputs, CONSTANTS.width, self.crowd_room, self.generator)
+        scales = torch.ones_like(self.encoder.limits[0])
+        if self.encoder.neighbourhood is not None:
+            scales[self.encoder.neighbourhood.places] = CONSTANTS.faint
+        return Trunk.new(self.inputs, scales, CONSTANTS.width, self.generator)
+
+    def new_readout(self, outputs: int) -> Readout:
+        # With few teams, many numbers of the crowd would only memorise periods.
+        room = int(self.log.active.sum()) // CONSTANTS.teams_per_feature
+        crowd, steps = min(room, self.inputs.crowd.shape[-1]), self.experience.horizon or 1
+        return Readout.new(CONSTANTS.width, outputs, steps, crowd, self.generator)
 
 
 def study_log(
@@ -90,10 +97,12 @@ def study_log(
         neighbourhood=None,
     )
     states, counts = experience.states(log).flatten(0, 1), experience.counts.flatten(0, 1)
+    learned = min(CONSTANTS.block, int(experience.acted.sum()) // CONSTANTS.rows_per_feature)
+    learned *= learned >= CONSTANTS.block // 2
     if mean_field:
-        encoder = _with_mean_field(encoder, states, experience, generator)
+        encoder = _with_mean_field(encoder, states, experience, bool(learned), generator)
     inputs = by_blocks(lambda *block: encoder(*block)[0], states, counts, width=counts.shape[1])
-    return Study(log, fields, experience, encoder, Inputs(*inputs), generator)
+    return Study(log, fields, experience, encoder, Inputs(*inputs), generator, is_deep, learned)
 
 
 def coarse(own: Tensor) -> Tensor:
@@ -108,7 +117,11 @@ def some(rows: Tensor, most: int, generator: torch.Generator) -> Tensor:
 
 
 def _with_mean_field(
-    encoder: Encoder, states: Tensor, experience: Experience, generator: torch.Generator
+    encoder: Encoder,
+    states: Tensor,
+    experience: Experience,
+    pairs: bool,
+    generator: torch.Generator,
 ) -> Encoder:
     counts = experience.counts.flatten(0, 1)
     crowds = (counts.sum(1) > 1).nonzero()[:, 0]
@@ -118,10 +131,13 @@ def _with_mean_field(
     own, there = encoder.own(states[teams].nan_to_num()), counts[teams] > 0
     encoder = encoder.but(crowd=Crowd.fit(encoder.embed(own, counts[teams]), CONSTANTS.components))
     # Where agents often share a state, the mean embedding says all there is to say of them.
-    if there.sum() < 0.9 * counts[teams].sum():
+    if not pairs or there.sum() < 0.9 * counts[teams].sum():
         return encoder
     near = _neighbourhood(encoder, states, experience, teams)
     near.spread = near(own, there)[there].square().mean((0, 1)).sqrt().clamp_min(10 * NOISE)
+    near.extent = (
+        4 * extents(own[..., near.places], counts[teams]).quantile(0.9, 0)[0]
+    ).ceil().clamp_min(1) / 4
     return encoder.but(neighbourhood=near)
 
 
@@ -154,4 +170,5 @@ def _neighbourhood(
         weights=weights / weights.max().clamp_min(1e-30),
         shown=shown,
         spread=torch.ones_like(shown, dtype=torch.float32),
+        extent=torch.ones_like(weights),
     )

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -17,8 +16,6 @@ from safari_torch.runtime.monitor import Monitor, Stage
 CHECKS, PATIENCE, COOL_DOWN = 15, 4, 2
 WARM_UP = 0.04
 AVERAGED_SHARE = 0.1
-
-Model = TypeVar("Model", bound=nn.Module)
 
 
 @dataclass(frozen=True)
@@ -34,21 +31,19 @@ class Schedule:
 
 def train[Model: nn.Module](
     model: Model,
-    loss: Callable[[Model], Tensor],
+    loss: Callable[[Model, Model], Tensor],
     held_out_loss: Callable[[Model], float],
     schedule: Schedule,
     monitor: Monitor,
     on_check: Callable[[Model, int], None] | None = None,
     generator: torch.Generator | None = None,
-    memory: nn.Module | None = None,
 ) -> Model:
     """Return the running average of `model` that did best on held-out data.
 
-    `loss` draws a batch. If it depends on nothing else but `generator` and `memory`, giving
-    those makes the loop resumable.
+    `loss` draws a batch. It gets the model and the average, which serves as a target network. If
+    it depends on nothing else but `generator`, giving that makes the loop resumable.
     """
     loop = _Loop(model, schedule, monitor)
-    loop.parts |= {} if memory is None else {"memory": memory}
     with monitor.stage(schedule.name) if generator else nullcontext(Stage()) as stage:
         if generator and stage.saved:
             loop.counters = restore(stage.saved, loop.parts, generator)
@@ -98,10 +93,10 @@ class _Loop[Model: nn.Module]:
         self.total.fill_(values[5])
 
     @torch.no_grad()
-    def step(self, loss: Callable[[Model], Tensor]) -> None:
+    def step(self, loss: Callable[[Model, Model], Tensor]) -> None:
         self.update += 1
         with torch.enable_grad():
-            batch_loss = loss(self.model)
+            batch_loss = loss(self.model, self.average)
             batch_loss.backward()
         self.monitor.pool.average([p.grad for p in self.parameters if p.grad is not None])
         nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)

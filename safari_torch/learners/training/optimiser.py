@@ -39,15 +39,27 @@ class Soap:
         """Apply the gradients with this learning rate, and clear them."""
         self.updates += 1
         debias = (1 - SQUARES**self.updates) ** 0.5 / (1 - MOMENTUM**self.updates)
+        states, gradients = [], []
         for state in self.states:
-            parameter = state.parameter
-            if parameter.grad is None:
-                continue
-            if parameter.ndim == 2:
-                state.observe(parameter.grad, self.updates - 1)
-                parameter.mul_(1 - rate * self.weight_decay)
-            parameter.add_(state.direction(parameter.grad), alpha=-rate * debias)
-            parameter.grad = None
+            if (gradient := state.parameter.grad) is not None:
+                states.append(state)
+                gradients.append(gradient)
+                state.parameter.grad = None
+                if gradient.ndim == 2:
+                    state.observe(gradient, self.updates - 1)
+        means, squares = [state.mean for state in states], [state.squares for state in states]
+        torch._foreach_lerp_(means, gradients, 1 - MOMENTUM)
+        gradients = list(map(_State.rotated, states, gradients, strict=True))
+        torch._foreach_lerp_(squares, torch._foreach_mul(gradients, gradients), 1 - SQUARES)
+        roots = torch._foreach_sqrt(squares)
+        torch._foreach_add_(roots, 1e-8)
+        steps = torch._foreach_div(list(map(_State.rotated, states, means, strict=True)), roots)
+        for state, step in zip(states, steps, strict=True):
+            if state.bases:
+                (left, right), kept = state.bases, 1 - rate * self.weight_decay
+                state.parameter.addmm_(left.mm(step), right.T, beta=kept, alpha=-rate * debias)
+            else:
+                state.parameter.add_(step, alpha=-rate * debias)
 
 
 class _State:
@@ -72,11 +84,5 @@ class _State:
                 self.squares = left.square() @ self.squares @ right.square().T
             self.bases = bases
 
-    def direction(self, gradient: Tensor) -> Tensor:
-        mean = self.mean.lerp_(gradient, 1 - MOMENTUM)
-        if self.bases:
-            left, right = self.bases
-            gradient, mean = left.T @ gradient @ right, left.T @ mean @ right
-        self.squares.mul_(SQUARES).addcmul_(gradient, gradient, value=1 - SQUARES)
-        step = mean / self.squares.sqrt().add_(1e-8)
-        return left @ step @ right.T if self.bases else step
+    def rotated(self, values: Tensor) -> Tensor:
+        return self.bases[0].T.mm(values).mm(self.bases[1]) if self.bases else values

@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from safari_torch.embeddings.kernels import pairwise
-from safari_torch.embeddings.layers import Dense, StepReadout
+from safari_torch.embeddings.layers import Dense, Readout
 from safari_torch.policies.format_1.inputs import Inputs
 from safari_torch.runtime.parts import Part
 
@@ -36,7 +36,7 @@ class Trunk(Part, tag="1/Trunk"):
 
 class Network(Part, tag="1/Network"):
     trunk: Trunk
-    readout: StepReadout
+    readout: Readout
 
     def forward(self, inputs: Inputs, steps: Tensor | None, *extra: Tensor) -> Tensor:
         return self.readout(self.trunk(inputs, *extra), steps)

@@ -14,7 +14,7 @@ UNCHANGED = {
     "PessimisticHead": "head",
     "ReactivePolicy": "reactive policy",
     "Scaling": "scaling",
-    "StepReadout": "step readout",
+    "StepReadout": "readout",
 }
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from safari_torch.embeddings.layers import Dense, StepReadout
+from safari_torch.embeddings.layers import Dense, Readout
 from safari_torch.embeddings.scaling import Scaling
 from safari_torch.policies.format_1.features import DeepFeatures, Network
 from safari_torch.policies.format_1.inputs import Encoder, Inputs
@@ -45,7 +45,7 @@ class Splitter(Part, tag="1/Splitter"):
     centre: Tensor
     scale: Tensor
     hidden: Dense
-    readout: StepReadout
+    readout: Readout
     slopes: Tensor  # [state, cells · actions]
     plan: Tensor  # [functions of the step, cells · actions]
     usual: Tensor  # [steps, cells, actions], the log's own log-shares
