@@ -62,7 +62,7 @@ class Batches:
         self.held_teams, self.held_moves = held_teams, held_teams[:, None].expand(-1, agents)
         if not by_episode and agents >= every:
             self.held_moves = held(episodes * agents).view(episodes, agents).repeat(steps, 1)
-        active = experience.acted.any(-1).flatten()
+        active = experience.active.flatten()
         teams = (active & ~self.held_moves.all(1)).nonzero()[:, 0]
         teams = teams if len(teams) else active.nonzero()[:, 0]
         size = min(max(2, CONSTANTS.batch // self.width), 2 * CONSTANTS.width, len(teams))

@@ -32,15 +32,15 @@ class Design(NamedTuple):
         shared = shared[..., None, :].expand(*shared.shape[:-1], self.n_actions, -1)
         return shared.index_add(-1, self.picked, own.unflatten(-1, (self.n_actions, -1)))
 
-    def hurdles(self) -> Tensor:
-        """A crowd lasts through its episode, so it can seem to explain the episode's luck."""
-        of_crowd = (self.kinds == CROWD_KIND).expand(self.n_actions, -1).double()
-        crowds = self.blocks() @ self.expand(of_crowd)
-        return torch.where(crowds > 0, self.material, 0.0)
+    def blocks(self, apart: bool) -> tuple[Tensor, Tensor]:
+        """A block `[blocks, x]` for each kind of feature: shared, and for all the actions' own.
 
-    def blocks(self) -> Tensor:
-        """A block for each kind of feature: shared, for all actions' own, and for each action's."""
+        With `apart`, each action has further blocks of its own. Also gives the blocks' hurdles: a
+        crowd lasts through its episode, so it can seem to explain the episode's luck.
+        """
         kinds = one_hot(self.kinds).T.double()
-        pooled = kinds[:, self.picked].repeat(1, self.n_actions)
-        each = torch.block_diag(*[kinds[1:, self.picked]] * self.n_actions)
-        return torch.block_diag(kinds, torch.cat([pooled, each]))
+        own = [kinds[:, self.picked].repeat(1, self.n_actions)]
+        own += [torch.block_diag(*[kinds[1:, self.picked]] * self.n_actions)] * apart
+        blocks = torch.block_diag(kinds, torch.cat(own))
+        of_crowd = self.expand((self.kinds == CROWD_KIND).expand(self.n_actions, -1).double())
+        return blocks, torch.where(blocks @ of_crowd > 0, self.material, 0.0)

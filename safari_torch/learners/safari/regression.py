@@ -68,7 +68,9 @@ class Regression:
             rows = self._rows(*terms) * weight[:, None].sqrt()
             gram += rows.T @ rows
         own = one_hot(kinds + 1, int(kinds.max()) + 2 if len(kinds) else 1).T.double()
-        members = torch.block_diag(self.design.blocks(), own[1:])
+        # Teams are few, so among blocks for each action some would stand out by luck.
+        members, hurdles = self.design.blocks(apart=False)
+        members = torch.block_diag(members, own[1:])
         members[int(self.design.kinds.max()) + 1, self.design.size :] = own[0]
         self._posterior = partial(
             BlockPosterior,
@@ -77,7 +79,7 @@ class Regression:
             caution=CONSTANTS.caution,
             ridge=self.ridge,
             sizes=gram.diagonal(),
-            hurdles=pad(self.design.hurdles(), (0, len(own) - 1)),
+            hurdles=pad(hurdles, (0, len(own) - 1)),
         )
         self._between_gram, self.between = gram, self._posterior(gram)
 
@@ -236,16 +238,8 @@ class Regression:
             scaled = some / heads.clamp_min(1).sqrt()
             gram -= scaled.T @ scaled
         freedom = max(1.0, float(self.heads.sum() - (self.heads > 0).sum()))
-        sizes = self._gram.diagonal()
-        return BlockPosterior(
-            gram,
-            freedom,
-            self.design.blocks(),
-            CONSTANTS.caution,
-            self.ridge,
-            sizes,
-            self.design.hurdles(),
-        )
+        (members, hurdles), sizes = self.design.blocks(apart=True), self._gram.diagonal()
+        return BlockPosterior(gram, freedom, members, CONSTANTS.caution, self.ridge, sizes, hurdles)
 
     def _sums_by_agent(self, at: slice) -> Tensor:
         """`[episodes, n, x]`."""
