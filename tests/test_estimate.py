@@ -59,7 +59,6 @@ def test_an_ongoing_log_is_judged_per_step():
     assert -0.4 < found.low < -0.285 < found.high < -0.2
 
 
-@pytest.mark.xfail(reason="half of this log shows too little of the effects on others")
 def test_what_agents_do_to_each_other_counts_in_a_small_log():
     task = Epidemic(horizon=20)
     log = task.collect("medium", 30, seed=1)

@@ -46,7 +46,7 @@ every_learner = pytest.mark.parametrize("name", LEARNERS)
 def fitted(name, device="cpu"):
     learner, task = LEARNERS[name]
     task = task(7, horizon=12, device=device)
-    log = task.collect("medium", 200)
+    log = task.collect("expert" if name == "neighbours" else "medium", 200)
     return learner.fit(task if isinstance(learner, Online) else log), log
 
 

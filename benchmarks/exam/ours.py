@@ -1,5 +1,6 @@
 """Our learners on one sitting. Results are kept until the package's source changes."""
 
+import ast
 import hashlib
 import json
 import time
@@ -13,7 +14,7 @@ from safari_torch.runtime.monitor import Monitor
 
 LEARNERS = {"default": Safari, "cloning": Cloning, "CQL": ConservativeQ}
 SOURCE = b"".join(
-    file.read_bytes()
+    ast.dump(ast.parse(file.read_bytes())).encode()
     for package in ("baselines", "embeddings", "learners", "policies", "posteriors")
     for file in sorted(Path(safari_torch.__file__).parent.glob(f"{package}/**/*.py"))
 )

@@ -17,12 +17,10 @@ class Constants:
     components: int = 8  # Of the crowd's mean embedding
     neighbours: int = 4
     slow: float = 0.25  # Columns this slow, against the slowest, say who is near.
-    faint: float = (
-        0.2  # The network sees those so faintly, and so prefers offsets where they serve.
-    )
+    faint: float = 0.2  # The network sees those so faintly, to prefer offsets where they serve.
 
     # The network
-    width: int = 64
+    width: int = 64  # Half as many hinges are the ways in which agents can crowd each other.
     batch: int = 960  # States in an update
     updates: int = 3000
     passes: int = 25  # Over a smaller log, which more would only memorise
@@ -43,7 +41,7 @@ class Constants:
     by_action: int = 700  # Weights that the actions share out among themselves
     calendar: tuple[int, ...] = (7, 12, 24)  # Cycles that an ongoing log's periods may follow
     caution: float = 2.0  # A block must beat chance by so many deviations, or its variance is 0.
-    material: float = 0.02  # The share of the noise that a block on the crowd must explain
+    material: float = 0.02  # A smaller share of the noise, or of an advantage, counts as none.
     evidence_passes: int = 10
     draws: int = 32  # From the posterior, whose spread is Γ
 
@@ -51,10 +49,8 @@ class Constants:
     beta: float = 1.0
     prior_weights: tuple[float, ...] = (0.3, 15.0, 200.0)  # The least, if cramped, and if hidden
     backups: int = 256  # The most for an ongoing log
-    settled: float = 0.02  # It stops once doubling them moves the advantages by this share.
     curvature: float = 6.0  # In shares, against the actions' plain effects, where the log is silent
-    hinges: int = 32  # Ways in which agents can crowd each other
-    clearly: float = 0.2  # The share by which crowding must lower the held-out error
+    clearly: float = 0.2  # The share of the held-out error, or of the gain, that crowding needs
     turns: int = 48  # Of the ascent that splits agents
     split_work: int = 300_000_000  # Backups take fewer turns past so many choices in all.
     habit: float = 0.05  # Surprises that repeat so strongly show that the clone misses something.

@@ -17,12 +17,13 @@ class Hinges(nn.Module):
 
     def __init__(self, inputs: int, steps: int, generator: torch.Generator) -> None:
         super().__init__()
-        self.loads = Dense.new(inputs - 1, CONSTANTS.hinges, generator, gain=inputs**0.5 / 2)
+        count = CONSTANTS.width // 2
+        self.loads = Dense.new(inputs - 1, count, generator, gain=inputs**0.5 / 2)
         self.linear = Dense.new(inputs, 1, generator, gain=0.0)
         self.register_buffer("basis", step_basis(steps, generator.device))
-        self.kinks = nn.Parameter(self.basis.new_zeros(self.basis.shape[1], CONSTANTS.hinges))
+        self.kinks = nn.Parameter(self.basis.new_zeros(self.basis.shape[1], count))
         self.levels = nn.Parameter(self.basis.new_zeros(self.basis.shape[1]))
-        self.sizes = nn.Parameter(self.basis.new_full((CONSTANTS.hinges,), -3.0))
+        self.sizes = nn.Parameter(self.basis.new_full((count,), -3.0))
 
     def forward(self, inputs: Tensor, steps: Tensor) -> Tensor:
         basis = self.basis[steps]

@@ -192,7 +192,7 @@ class Planner:
                 advantages *= self.shares[..., None]
                 if (
                     earlier is not None
-                    and advantages.dist(earlier) <= CONSTANTS.settled * earlier.norm()
+                    and advantages.dist(earlier) <= CONSTANTS.material * earlier.norm()
                 ):
                     return
                 earlier = advantages

@@ -98,9 +98,10 @@ def study_log(
     )
     states, counts = experience.states(log).flatten(0, 1), experience.counts.flatten(0, 1)
     learned = min(CONSTANTS.block, int(experience.acted.sum()) // CONSTANTS.rows_per_feature)
-    learned *= learned >= CONSTANTS.block // 2
     if mean_field:
-        encoder = _with_mean_field(encoder, states, experience, bool(learned), generator)
+        # In a small log, neighbours would only help the network to memorise rows.
+        pairs = learned >= CONSTANTS.block // 2
+        encoder = _with_mean_field(encoder, states, experience, pairs, generator)
     inputs = by_blocks(lambda *block: encoder(*block)[0], states, counts, width=counts.shape[1])
     return Study(log, fields, experience, encoder, Inputs(*inputs), generator, is_deep, learned)
 
