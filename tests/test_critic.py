@@ -7,15 +7,18 @@ from hypothesis import strategies as st
 from torch.nn.functional import one_hot, softplus
 
 from safari_torch import Trajectories
+from safari_torch.learners.safari.batches import Batches
 from safari_torch.learners.safari.design import Design
 from safari_torch.learners.safari.experience import Experience
 from safari_torch.learners.safari.regression import Regression
+from safari_torch.learners.safari.study import study_log
 from safari_torch.learners.training.optimiser import Soap
 from safari_torch.policies.selectors import Crowding, Split
 from safari_torch.policies.team import contrast_variances
 from safari_torch.posteriors.blocks import BlockPosterior
+from safari_torch.runtime.monitor import Monitor
 
-from toys import seeded
+from toys import random_log, seeded
 
 
 def patchy_log(seed):
@@ -72,6 +75,47 @@ def test_levels_that_are_eliminated_equal_dense_columns(seed, lasting):
     moment = experience.rewards.flatten() @ dense
     expected = torch.linalg.solve(dense.T @ dense + penalties.diag(), moment)[:9]
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+
+
+@given(st.integers(0, 999))
+def test_steps_weights_that_are_eliminated_equal_dense_columns(seed):
+    generator, log = seeded(seed), random_log(12, 5, 3, seed=seed)
+    experience = Experience.of(log, 5, seeded())
+    features = torch.nn.functional.pad(experience.states(log)[:-1, ..., :1], (1, 0), value=1.0)
+    design = Design(torch.tensor([0, 1]), torch.tensor([0, 1]), log.n_actions)
+    regression = Regression(experience, features.float(), design, experience.acted, ridge=0.5)
+    terms, slopes = (torch.randn(5, *shape, generator=generator) for shape in ((12, 2), (2, 1)))
+    noise = torch.randn(5, 12, 1, generator=generator)
+    targets = 3 * terms @ slopes + noise
+    regression.compare_teams(terms[..., :0], torch.tensor([], dtype=torch.long))
+    assert not regression.allow_for_steps((noise - terms @ terms.pinverse() @ noise)[..., 0], terms)
+    assert regression.allow_for_steps(targets[..., 0], terms)
+    found = regression.fit(targets.expand(-1, -1, 3), passes=1).total
+
+    dense, left = torch.block_diag(*terms).double(), targets.flatten().double()
+    covariances = [torch.eye(60) + ratio * dense @ dense.T for ratio in torch.logspace(-3, 4, 15)]
+    likeliest = min(covariances, key=lambda c: 60 * (left @ c.inverse() @ left).log() + c.logdet())
+    rows, precision = regression.sums.double() / 3, likeliest.inverse()
+    gram = rows.T @ precision @ rows + 0.5 * torch.eye(design.size)
+    expected = torch.linalg.solve(gram, rows.T @ precision @ (left - left.mean()))
+    expected[0] += left.mean()
+    torch.testing.assert_close(found, design.collapse(expected), atol=5e-3, rtol=5e-3)
+
+
+@pytest.mark.parametrize("agents", [40, 1500])
+def test_each_move_gets_its_own_next_value_even_in_a_window_of_a_huge_team(agents):
+    log = random_log(3, 4, agents)
+    present = log.present.clone()
+    present[:, 2:, ::7] = False
+    log = Trajectories(log.observations, log.actions, log.rewards, present)
+    study = study_log(log, Monitor(), horizon=None, effort=1, seed=0, device="cpu")
+    batches = Batches(study, 1, Monitor().pool)
+    batch = batches.of(torch.arange(12), min(100, agents - batches.width), held=False)
+    found, known = batches.next_values(batch, lambda inputs, *_: inputs.own)
+    after = study.encoder.own(log.observations).where(present[..., None], 0).transpose(0, 1)[1:]
+    counted = batch.acted & known
+    assert counted.sum() > 0.8 * 12 * batches.width
+    torch.testing.assert_close(found[counted], after.flatten(0, 1)[counted])
 
 
 def regression_problem(weights):

@@ -56,6 +56,20 @@ def test_the_cases_cover_both_kinds_of_mean_field():
     assert fitted("split")[0].crowding is not None
 
 
+def test_a_larger_world_is_drawn_in_but_its_offsets_are_not():
+    policy, log = fitted("neighbours")
+    encoder, team = policy.representation.encoder, log.observations[:1, 0]
+    shifts = torch.zeros(4, 1, 1, 14)
+    shifts[:, 0, 0, 2] = torch.tensor([-30.0, -10, 10, 30])
+    world = torch.cat([*(team + shifts)], 1)
+    (alone, _), (among, _) = (encoder(x, torch.ones(x.shape[:2])) for x in (team, world))
+    torch.testing.assert_close(among.offsets[:, :7], alone.offsets, atol=1e-4, rtol=0)
+    # Four times the agents may fill four times the room, and no more.
+    expected = (encoder.scaling(world)[..., 2].float() / 4).clamp(*encoder.limits[:, 2])
+    torch.testing.assert_close(among.own[..., 2], expected)
+    torch.testing.assert_close(alone.own, encoder.own(team))
+
+
 @every_learner
 def test_shapes_and_types_follow_the_input(name):
     policy, log = fitted(name)

@@ -11,6 +11,7 @@ from safari_torch.baselines.conservative import ConservativeQ
 from safari_torch.envs import Epidemic, Linear, Navigation
 from safari_torch.runtime.monitor import Monitor
 
+from exam.episodic import Charging
 from toys import (
     investment_log,
     littering_log,
@@ -107,6 +108,12 @@ def test_rewards_and_moves_may_change_with_the_step(own_rewards, final_observati
         Trajectories(states, actions, rewards if own_rewards else rewards.mean(-1))
     )
     assert [choices(policy, 0, step=step)[0] for step in range(6)] == [1, 0, 1, 1, 0, 0]
+
+
+def test_a_drifting_crowd_does_not_pose_as_a_tariff_that_follows_the_clock():
+    task = Charging()
+    policy = Safari(effort=0.05).fit(task.collect("medium", 200))
+    assert evaluate(policy, task, episodes=30).score > 90
 
 
 def test_the_control_variate_cancels_lasting_noise_and_keeps_the_objective():

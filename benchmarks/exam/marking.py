@@ -45,7 +45,19 @@ def table(marks):
             rows.append([f"**{kind} pairs, interquartile mean**", *cells, ""])
         if means and {"default", *PEERS} <= set(columns):
             rows.append([f"**{kind} pairs, gap closed**", _closed(means), *[""] * len(columns)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows) + _tables(marks)
+
+
+def _tables(marks):
+    """How the default learner did on the ongoing tables, log by log."""
+    seeds = [seed for name, seeds in marks.items() if PAIRS[name].is_table for seed in seeds]
+    scores = np.array([seed["default"]["score"] for seed in seeds if "default" in seed])
+    if not len(scores):
+        return ""
+    return (
+        f"\n\nOngoing tables: a gain in {(scores > 0).sum()} of {len(scores)} logs, "
+        f"and {scores.clip(max=100).mean():.1f}% of the reference's, counting none above 100%."
+    )
 
 
 def _cell(scores):
