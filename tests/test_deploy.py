@@ -5,6 +5,7 @@ import csv
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -119,20 +120,89 @@ def test_bad_states_get_one_line_and_no_output(here, old, new, message):
     assert not Path("out.csv").exists()
 
 
-def test_a_worse_policy_and_overwriting_are_refused(here):
+def test_a_worse_policy_is_refused_however_it_is_reached(here):
+    assert load_policy("run").verdict["verdict"] == "better"
+    file = Path("run/policy/policy.json")
+    file.write_text(file.read_text().replace('"better"', '"worse"'))
+    shutil.copytree("run/policy", "sent")
+    load_policy("run").save("saved")
+    shutil.copytree("run", "project/policy")
+    Path("project/config.yaml").write_text("name: mine")
+    for place in ("run", "run/policy", "sent", "saved", "project/policy", "project/policy/policy"):
+        for words in (("act", place, "now.csv", "out.csv"), ("export", place)):
+            with pytest.raises(SystemExit, match=r"judged worse than its log\. The policy changes"):
+                command(*words)
+    command("act", "sent", "now.csv", "out.parquet", "--allow-worse")
+    assert pd.read_parquet("out.parquet").action[0] == FORMULA
+
+
+def test_a_run_that_stops_before_its_verdict_does_not_pass_as_unjudged(here, monkeypatch):
+    words = ["env=none", "data.path=log (1).csv", "algo.effort=0.01", *NAMES]
+    monkeypatch.setattr("safari_torch.cli.job.cross_fit", lambda *_: sys.exit("killed"))
+    with pytest.raises(SystemExit, match="killed"):
+        command("train", *words, "hydra.run.dir=killed")
+    shutil.copytree("killed/policy", "sent")
+    for place in ("killed", "sent"):
+        with pytest.raises(SystemExit, match="not judged yet"):
+            command("act", place, "now.csv", "out.csv")
+    command("train", *words, "hydra.run.dir=unjudged", "eval.estimate=false")
+    command("act", "unjudged", "now.csv", "out.csv")
+    assert load_policy("unjudged").verdict is None
+
+
+def test_a_first_format_policy_has_its_runs_verdict(here):
+    shutil.rmtree("run/policy")
+    shutil.copytree(Path(__file__).parent / "format_1/crowd", "run/policy")
     file = Path("run/metrics.json")
     file.write_text(file.read_text().replace('"better"', '"worse"'))
-    for words, message in (
-        ("act run now.csv out.csv", "judged worse"),
-        ("act run/policy now.csv out.csv", "judged worse"),
-        ("export run", "judged worse"),
-        ("act run now.csv now.csv --overwrite", "is an input"),
-        ("data now.csv --plots run/config.yaml", "--overwrite"),
+    assert load_policy("run/policy").verdict["verdict"] == "worse"
+    file.unlink()
+    with pytest.raises(SystemExit, match="not judged yet"):
+        command("export", "run")
+
+
+def test_no_input_is_ever_replaced(here):
+    load_trajectories("log (1).csv", columns={"agent": "véhicule (id)", "cost": "cost [€]"}).save(
+        "arrays"
+    )
+    Path("columns.yaml").write_text("step: step")
+    before = {file: file.read_bytes() for file in Path().rglob("*") if file.is_file()}
+    for words in (
+        "act run now.csv now.csv",
+        "act run now.csv run/policy/policy.json",
+        "act run/policy now.csv run/policy/../metrics.json",
+        "act run now.csv columns.yaml data.columns=columns.yaml",
+        "report run --out run/metrics.json",
+        "report run --out run/policy/policy.safetensors",
+        "data arrays --plots arrays/rewards.npy",
+        "data now.csv --plots columns.yaml data.columns=columns.yaml",
     ):
-        with pytest.raises(SystemExit, match=message):
-            command(*words.split())
-    command("act", "run", "now.csv", "out.parquet", "--allow-worse")
-    assert pd.read_parquet("out.parquet").action[0] == FORMULA
+        with pytest.raises(SystemExit, match="is an input"):
+            command(*words.split(), "--overwrite")
+    with pytest.raises(SystemExit, match="--overwrite"):
+        command("data", "now.csv", "--plots", "run/config.yaml")
+    assert before == {file: file.read_bytes() for file in before}
+    for _ in range(2):
+        command("act", "run", "now.csv", "run/actions.csv", "--overwrite")
+
+
+@pytest.mark.parametrize("folder", ["run/policy", "run/checkpoints/next", "sent"])
+def test_no_run_starts_in_anothers_outputs(here, folder):
+    shutil.copytree("run/policy", "sent")
+    with pytest.raises(SystemExit, match=r"inside the run|holds a policy"):
+        command("train", "env=linear", f"hydra.run.dir={folder}")
+    assert not Path(folder, "config.yaml").exists()
+
+
+@pytest.mark.parametrize("columns", ["private.yaml", {"file": "private.yaml"}])
+def test_a_received_policy_cannot_name_a_file_to_open(here, columns):
+    Path("private.yaml").write_text("agent: made-up-secret")
+    file = Path("run/policy/policy.json")
+    stored = json.loads(file.read_text())
+    stored["tree"]["fields"]["labels"]["labels"]["options"]["columns"] = columns
+    file.write_text(json.dumps(stored))
+    with pytest.raises(SystemExit, match=r"is damaged.*name a file of columns"):
+        command("act", "run", "now.csv", "out.csv")
 
 
 def test_pages_keep_users_text_as_text(here, capsys):

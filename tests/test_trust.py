@@ -14,7 +14,7 @@ import torch
 from safari_torch import Safari, SafariError, Trajectories, evaluate, load_policy, load_trajectories
 from safari_torch.deployment.export import export
 from safari_torch.envs import Linear
-from safari_torch.policies.saving import save_part
+from safari_torch.policies.saving import save_policy
 
 from commands import command
 from exam import tables
@@ -150,7 +150,7 @@ def test_a_diverged_policy_is_never_saved_loaded_used_or_exported(tmp_path):
     log = random_log()
     policy = Safari(effort=0.01).fit(log)
     policy.weights[0, 0, 0] = torch.nan
-    save_part(policy, 2, tmp_path / "unchecked")
+    save_policy(policy, tmp_path / "unchecked")
     for use in (
         lambda: policy.save(tmp_path / "policy"),
         lambda: policy.act(log.observations[0, 0], 0),

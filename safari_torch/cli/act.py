@@ -6,6 +6,9 @@ from pathlib import Path
 
 from safari_torch.cli import words
 from safari_torch.cli.runs import check_not_worse, open_policy
+from safari_torch.runtime.runs import run_folder
+
+TABLES = (".csv", ".tsv", ".parquet")
 
 
 @words.command
@@ -22,13 +25,14 @@ def main() -> None:
         "--allocate", action="store_true", help="round each split across agents; do not sample"
     )
     parser.add_argument(
-        "--allow-worse", action="store_true", help="even if judged worse than its log"
+        "--allow-worse", action="store_true", help="even if judged worse than its log, or not yet"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
     arguments, settings = words.parse(parser)
     options = words.reader_options(settings)
     words.check_exists(arguments.run, arguments.states)
-    words.check_free(arguments.out, arguments.overwrite, arguments.states)
+    inputs = arguments.states, run_folder(arguments.run), *words.named_files(options)
+    words.check_free(arguments.out, arguments.overwrite, *inputs, products=TABLES)
     check_not_worse(arguments)
 
     from safari_torch.data.table.writing import write_table  # These load torch.

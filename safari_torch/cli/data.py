@@ -28,8 +28,9 @@ def main() -> None:
     words.check_exists(arguments.path)
     outputs = list(filter(None, (arguments.out, arguments.plots)))
     require(len(set(outputs)) == len(outputs), "--out and --plots name the same file")
+    inputs = arguments.path, *words.named_files(options)
     for output in outputs:
-        words.check_free(output, arguments.overwrite, arguments.path)
+        words.check_free(output, arguments.overwrite, *inputs, products=(".html", ".npz"))
 
     from safari_torch.data.load import load_trajectories  # Loads torch, which takes seconds.
     from safari_torch.reporting.overview import Overview

@@ -11,9 +11,10 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from safari_torch.cli import words
-from safari_torch.cli.runs import open_policy, read_json, run_folder
+from safari_torch.cli.runs import open_policy
 from safari_torch.cli.schema import ENVS, SCHEMAS, EvalConfig, LoggedConfig
 from safari_torch.runtime.errors import SettingError, require
+from safari_torch.runtime.runs import read_json, run_folder
 
 EXAMPLES = (
     "Examples: safari-eval RUN new_log.csv; safari-eval RUN env.n_agents=100; "

@@ -15,7 +15,7 @@ def main() -> None:
     words.add_policy_arguments(parser)
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="by default the run folder")
     parser.add_argument(
-        "--allow-worse", action="store_true", help="even if judged worse than its log"
+        "--allow-worse", action="store_true", help="even if judged worse than its log, or not yet"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace an earlier export")
     arguments = parser.parse_args()

@@ -10,9 +10,9 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from safari_torch.cli.runs import read_json
 from safari_torch.runtime.errors import SettingError, require
-from safari_torch.runtime.files import RUN_SUBFOLDER, write_text
+from safari_torch.runtime.files import RUN_SUBFOLDER, STRUCTURE, write_text
+from safari_torch.runtime.runs import CLAIM, read_json
 
 # Each learner keeps to its own checkpoints. The first's lie directly in the folder above.
 LEARNER = 2
@@ -26,7 +26,7 @@ OUTPUTS = (
     "policy.gif",
     "policy.png",
 )
-CLAIM, LOCK = "run.json", ".lock"
+LOCK = ".lock"
 EVENTS = "events.out.tfevents.*"
 
 
@@ -40,6 +40,15 @@ def earlier_config(folder: Path) -> dict[str, Any] | None:
         return dict(yaml.safe_load(file.read_bytes()))
     except (yaml.YAMLError, TypeError, ValueError) as error:
         raise SettingError(f"{file} is damaged: {error}") from error
+
+
+def check_outside_runs(folder: Path) -> None:
+    """Refuse a stored policy's folder, and any that another run keeps its outputs in."""
+    advice, folder = "choose another hydra.run.dir", folder.resolve()
+    for inner in (folder, *folder.parents):
+        is_output = inner.name in OUTPUTS and (inner.parent / CLAIM).exists()
+        require(not is_output, f"{folder} is inside the run {inner.parent}; {advice}")
+    require(not (folder / STRUCTURE).exists(), f"{folder} holds a policy; {advice}")
 
 
 def finished(folder: Path, identity: str) -> dict[str, Any] | None:

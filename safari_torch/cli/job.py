@@ -31,6 +31,7 @@ from safari_torch.learners.protocol import Learner
 from safari_torch.learners.safari.budget import most_bytes_per_move
 from safari_torch.learners.settings import is_open_ended, resolve_horizon
 from safari_torch.policies.policy import Policy
+from safari_torch.policies.saving import store_verdict
 from safari_torch.reporting.board import Board, progress
 from safari_torch.reporting.comparison import compare
 from safari_torch.reporting.overview import aligned, reading
@@ -39,6 +40,7 @@ from safari_torch.runtime.errors import SettingError, require
 from safari_torch.runtime.files import RUN_SUBFOLDER, write_text
 from safari_torch.runtime.monitor import Monitor
 from safari_torch.runtime.pool import Pool
+from safari_torch.runtime.runs import PENDING
 
 PREVIEW_AGENTS = 600
 
@@ -85,6 +87,7 @@ class Job:
             fit_seconds = (
                 time.perf_counter() - began - board.preview_seconds + board.earlier_seconds
             )
+            policy.verdict = PENDING if log is not None and wanted["estimate"] else None
             policy.save(folder / RUN_SUBFOLDER, overwrite=True)
             metrics: dict[str, Any] = {
                 "fit_seconds": fit_seconds,
@@ -98,6 +101,9 @@ class Job:
             }
             if log is not None:
                 found = cross_fit(self.learner, log, policy, board) if wanted["estimate"] else None
+                if found is not None:
+                    verdict = {"verdict": found.verdict, "reason": found.reason}
+                    store_verdict(folder / RUN_SUBFOLDER, verdict)
                 metrics |= log_metrics(log, policy.horizon, found)
                 if wanted["theory"]:
                     metrics["theory"] = measure(policy, log, self.simulator, self.seed)

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from safari_torch.cli import words
-from safari_torch.cli.runs import read_json
+from safari_torch.runtime.runs import read_json, run_folder
 
 
 @words.command
@@ -19,7 +19,9 @@ def main() -> None:
     folder = arguments.folder
     words.check_exists(folder)
     if arguments.out:
-        words.check_free(arguments.out, arguments.overwrite)
+        words.check_free(
+            arguments.out, arguments.overwrite, run_folder(folder), products=(".html",)
+        )
     page = arguments.out or folder / "report.html"
 
     from safari_torch.reporting.pages import write_run_page

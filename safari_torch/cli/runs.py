@@ -1,15 +1,18 @@
-"""Reading a run folder. Only opening its policy imports torch."""
+"""Opening the policy that a command was given. Only that imports torch."""
 
-import json
 from argparse import Namespace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from safari_torch.runtime.errors import PolicyError, import_named
-from safari_torch.runtime.files import RUN_SUBFOLDER
+from safari_torch.runtime.runs import stored_verdict
 
 if TYPE_CHECKING:
     from safari_torch.policies.policy import Policy
+
+REFUSED = {
+    "worse": "was judged worse than its log.",
+    "pending": "is not judged yet; repeat its safari-train command.",
+}
 
 
 def open_policy(arguments: Namespace, device: str = "cpu") -> Policy:
@@ -19,26 +22,11 @@ def open_policy(arguments: Namespace, device: str = "cpu") -> Policy:
     return load_policy(arguments.run, kernel=kernel, device=device)
 
 
-def run_folder(path: Path) -> Path:
-    """The run that `path` is, or whose policy it is."""
-    path = path.resolve()
-    inside = path.name == RUN_SUBFOLDER and (path.parent / "config.yaml").exists()
-    return path.parent if inside else path
-
-
-def read_json(run: Path, name: str) -> dict[str, Any]:
-    """One of a run's JSON files; empty where there is none, as for a policy saved on its own."""
-    file = run_folder(run) / name
-    try:
-        return dict(json.loads(file.read_bytes())) if file.exists() else {}
-    except (ValueError, TypeError) as error:
-        raise PolicyError(f"{file} is damaged: {error}") from error
-
-
 def check_not_worse(arguments: Namespace) -> None:
-    judged = read_json(arguments.run, "metrics.json").get("estimate") or {}
-    if judged.get("verdict") == "worse" and not arguments.allow_worse:
+    """Refuse a policy that was judged worse than its log, or that may be, for all its run knows."""
+    judged = stored_verdict(arguments.run)
+    if judged and judged["verdict"] in REFUSED and not arguments.allow_worse:
         raise PolicyError(
-            f"this policy was judged worse than its log. {judged.get('reason')} "
+            f"this policy {REFUSED[judged['verdict']]} {judged['reason']} "
             "Pass --allow-worse to use it anyway"
         )

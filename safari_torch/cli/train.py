@@ -18,7 +18,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from safari_torch.cli.folder import claimed, earlier_config, finished
+from safari_torch.cli.folder import check_outside_runs, claimed, earlier_config, finished
 from safari_torch.cli.schema import register
 from safari_torch.cli.words import read_value
 from safari_torch.runtime.errors import LogError, SafariError, missing_extra, require
@@ -161,6 +161,7 @@ def _run(config: DictConfig) -> float:
     hydra = HydraConfig.get()
     folder = Path(hydra.runtime.output_dir)
     try:
+        check_outside_runs(folder)
         plain = _restarted(checked(config), folder, bool(hydra.overrides.task))
         metrics = _run_once(plain, folder, hydra)
     except Exception as error:

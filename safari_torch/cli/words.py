@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable
 from dataclasses import fields
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -81,12 +82,25 @@ def check_exists(*paths: Path) -> None:
         require(path.exists(), f"there is nothing at {path}")
 
 
-def check_free(path: Path, overwrite: bool, *inputs: Path) -> None:
-    """Refuse to write over an input, or unasked over anything else."""
-    if path.exists():
-        require(not any(map(path.samefile, inputs)), f"{path} is an input; write somewhere else")
-        require(not path.is_dir(), f"{path} is a folder, and is never replaced")
-        require(overwrite, f"{path} exists; pass --overwrite to replace it")
+def check_free(path: Path, overwrite: bool, *inputs: Path, products: tuple[str, ...] = ()) -> None:
+    """Refuse to write over an input, or unasked over anything else.
+
+    All that an input folder holds is input too, but for files that end like `products`.
+    """
+    if not path.exists():
+        return
+    inside = (file for given in inputs for file in given.rglob("*"))
+    kept = chain(inputs, (file for file in inside if file.suffix.lower() not in products))
+    is_input = any(file.exists() and file.samefile(path) for file in kept)
+    require(not is_input, f"{path} is an input; write somewhere else")
+    require(not path.is_dir(), f"{path} is a folder, and is never replaced")
+    require(overwrite, f"{path} exists; pass --overwrite to replace it")
+
+
+def named_files(options: dict[str, Any]) -> list[Path]:
+    """The files that `reader_options` name."""
+    file = options.get("columns", {}).get("file")
+    return [Path(file)] if isinstance(file, str) else []
 
 
 def add_policy_arguments(parser: argparse.ArgumentParser) -> None:

@@ -23,6 +23,12 @@ class Labels:
     clock: list[float] | None = None
     options: dict[str, Any] = field(default_factory=dict)
 
+    def __post_init__(self) -> None:
+        # Labels come with other people's logs and policies, which must not make us open a file.
+        columns = dict(self.options).get("columns", {})
+        if not isinstance(columns, dict) or columns.get("file") is not None:
+            raise ValueError("its labels name a file of columns")
+
     @classmethod
     def numbered(cls, n_features: int, n_actions: int) -> Labels:
         """For a log of bare arrays: columns `state_0`, `state_1`, ... and actions 0, 1, ..."""

@@ -17,11 +17,12 @@ from safari_torch.embeddings.kernels import KERNELS
 from safari_torch.policies import exact, network, reactive, team  # noqa: F401, for their tags
 from safari_torch.policies.format_1.migration import migrate
 from safari_torch.policies.policy import Policy
-from safari_torch.policies.saving import FORMAT_VERSION, STRUCTURE, restores
+from safari_torch.policies.saving import FORMAT_VERSION, restores
 from safari_torch.runtime.devices import resolve_device
 from safari_torch.runtime.errors import PolicyError
-from safari_torch.runtime.files import RUN_SUBFOLDER
+from safari_torch.runtime.files import STRUCTURE
 from safari_torch.runtime.parts import Part
+from safari_torch.runtime.runs import policy_folder, stored_verdict
 
 
 def load_policy(
@@ -36,9 +37,7 @@ def load_policy(
         kernel: For a policy fitted with a user's own kernel: its class, or an instance built the
             same way. The stored parameters are loaded into a copy.
     """
-    folder = Path(path)
-    if not (folder / STRUCTURE).exists():
-        folder = folder / RUN_SUBFOLDER
+    folder = policy_folder(Path(path))
     if not (folder / STRUCTURE).exists():
         raise PolicyError(f"there is no policy at {path}: it holds no {STRUCTURE}")
     try:
@@ -60,6 +59,7 @@ def load_policy(
     except (ValueError, LookupError, TypeError, OSError, safetensors.SafetensorError) as error:
         raise PolicyError(f"the policy in {folder} is damaged: {error!r}") from error
     policy.check()
+    policy.verdict = stored_verdict(folder)
     return policy.requires_grad_(False).to(resolve_device(device))
 
 

@@ -13,7 +13,7 @@ from safari_torch.data.fingerprints import fingerprints
 from safari_torch.data.labels import Labels
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.policies.head import Decision
-from safari_torch.policies.saving import save_part
+from safari_torch.policies.saving import save_policy
 from safari_torch.runtime.errors import PolicyError
 from safari_torch.runtime.memory import block_size
 from safari_torch.runtime.parts import Part
@@ -65,6 +65,10 @@ class Policy(Part):
     occupancy: float  # The log's mean head count over its number of agents.
     labels: Labels
     fitted_on: Tensor  # The log's fingerprints, so that the policy is never judged on it.
+
+    def __init__(self, **fields: Any) -> None:
+        super().__init__(**fields)
+        self.verdict: dict[str, str] | None = None  # Its run's `verdict` and `reason`
 
     def decide(self, observations: Tensor, step: Step, present: Tensor, legal: Tensor) -> Decision:
         """The decision for checked float64 populations `[batch, agents, features]`."""
@@ -126,7 +130,7 @@ class Policy(Part):
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the policy into the folder `path`, atomically."""
         self.check()
-        save_part(self, self.n_features, path, overwrite=overwrite)
+        save_policy(self, path, overwrite=overwrite)
 
     def check(self) -> None:
         """Raise `PolicyError` if the fit that gave this policy diverged."""

@@ -7,7 +7,7 @@ import os
 import secrets
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import safetensors.torch
 import torch
@@ -17,16 +17,17 @@ from torch import Tensor, nn
 from safari_torch.data.labels import Labels
 from safari_torch.embeddings.kernels import KERNELS, pairwise
 from safari_torch.runtime.errors import PolicyError
-from safari_torch.runtime.files import atomic, write_text
+from safari_torch.runtime.files import STRUCTURE, atomic, write_text
 from safari_torch.runtime.parts import Part
 
+if TYPE_CHECKING:
+    from safari_torch.policies.policy import Policy
+
 FORMAT, FORMAT_VERSION = "safari-torch policy", 2
-STRUCTURE, TENSORS = "policy.json", "policy.safetensors"
+TENSORS = "policy.safetensors"
 
 
-def save_part(
-    policy: Part, n_features: int, path: str | os.PathLike[str], *, overwrite: bool = False
-) -> None:
+def save_policy(policy: Policy, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
     """Write `policy` into the folder `path`, which must be new, empty or (if asked) a policy."""
     folder = Path(path)
     replacing = (folder / STRUCTURE).exists()
@@ -34,7 +35,7 @@ def save_part(
         raise PolicyError(f"{folder} already holds a policy; pass overwrite=True to replace it")
     if not replacing and folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise PolicyError(f"{folder} is in use; save the policy into a new or empty folder")
-    writer = _Writer(n_features)
+    writer = _Writer(policy.n_features)
     tree = writer.describe(policy, "policy")
 
     def write(tensors: Path) -> str:
@@ -49,7 +50,9 @@ def save_part(
         with tensors.open("rb") as handle:
             digest = hashlib.file_digest(handle, "sha256").hexdigest()
         header = {"format": FORMAT, "format_version": FORMAT_VERSION, "sha256": digest}
-        return json.dumps({**header, "tensors": tensors.name, "tree": tree})
+        return json.dumps(
+            header | {"verdict": policy.verdict, "tensors": tensors.name, "tree": tree}
+        )
 
     if not replacing:
         with atomic(folder) as draft:
@@ -64,6 +67,12 @@ def save_part(
     for stale in (folder / TENSORS, *folder.glob(f"policy-{'[0-9a-f]' * 12}.safetensors")):
         if stale.name != name:
             stale.unlink(missing_ok=True)
+
+
+def store_verdict(folder: Path, verdict: dict[str, str]) -> None:
+    """Change a stored policy's verdict, without writing its tensors again."""
+    stored = json.loads((folder / STRUCTURE).read_bytes())
+    write_text(folder / STRUCTURE, json.dumps(stored | {"verdict": verdict}))
 
 
 class _Writer:
