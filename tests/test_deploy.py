@@ -109,6 +109,7 @@ def test_actions_come_back_in_order_under_the_users_labels(here):
         ("Depot", "garage", "no column 'depot'"),
         (",40", ",50", "run from 10 to 40"),
         (",step", ",when", "--step"),
+        ("véhicule (id)", "van", "data.columns.agent, or pass --number-agents"),
         ("007", "c", "agent 'c' appears twice"),
         ("-1", "", "row 3 is empty"),
     ],
@@ -118,6 +119,21 @@ def test_bad_states_get_one_line_and_no_output(here, old, new, message):
     with pytest.raises(SystemExit, match=message):
         command("act", "run", "now.csv", "out.csv")
     assert not Path("out.csv").exists()
+
+
+def test_rows_are_numbered_only_if_asked(here):
+    Path("now.csv").write_text(Path("now.csv").read_text().replace("véhicule (id)", "van"))
+    for word, first in (("--number-agents", 0), ("data.columns.agent=van", "@b")):
+        command("act", "run", "now.csv", "out.parquet", word, "--overwrite")
+        assert pd.read_parquet("out.parquet").agent[0] == first
+
+
+@pytest.mark.parametrize("name", ["${oc.env:HOME}", r"a\${b", "it's ${x}\\"])
+def test_a_columns_name_and_a_path_with_a_comma_are_text(here, name):
+    table(0).rename(columns={"cost [€]": name}).to_csv("sales,north.csv", index=False)
+    words = "env=none data.path=sales,north.csv algo=bc algo.effort=0.01 eval.estimate=false"
+    command("train", *words.split(), NAMES[0], f"data.columns.cost={name}", "hydra.run.dir=new")
+    assert load_policy("new").labels.options["columns"]["cost"] == name
 
 
 def test_a_worse_policy_is_refused_however_it_is_reached(here):

@@ -11,7 +11,7 @@ import tensorstore
 from safari_torch import SafariError, load_trajectories
 
 
-def write_vault(folder, length, arrays):
+def write_vault(folder, length, arrays, batch=1):
     base = {"driver": "ocdbt", "base": f"file://{folder}/"}
     for name, values in {**arrays, "vault_index": np.array([length])}.items():
         endless = name != "vault_index"
@@ -19,12 +19,15 @@ def write_vault(folder, length, arrays):
             {"driver": "zarr", "kvstore": base | {"path": name + "." * endless}},
             create=True,
             dtype=values.dtype,
-            shape=(1, 10**13, *values.shape[1:]) if endless else (1,),
+            shape=(batch, 10**13, *values.shape[1:]) if endless else (1,),
             chunk_layout=tensorstore.ChunkLayout(
                 chunk_shape=(1, 8, *values.shape[1:]) if endless else (1,)
             ),
         ).result()
-        store[(0, slice(len(values))) if endless else ...] = values
+        if endless:
+            store[:, : len(values) // batch] = values.reshape(batch, -1, *values.shape[1:])
+        else:
+            store[...] = values
 
 
 def test_a_vault_is_cut_into_episodes(tmp_path):
@@ -42,6 +45,13 @@ def test_a_vault_is_cut_into_episodes(tmp_path):
         load_trajectories(tmp_path / "log.vlt")
     with pytest.raises(SafariError, match="damaged or incomplete"):
         load_trajectories(tmp_path / "log.vlt" / "Poor")
+
+
+def test_every_record_of_a_vaults_batch_is_read(tmp_path):
+    rewards, flags = np.arange(6.0)[:, None], np.zeros((6, 1))
+    arrays = {"observations": rewards[..., None], "actions": flags.astype(int), "rewards": rewards}
+    write_vault(tmp_path / "log", 3, arrays | {"terminals": flags, "truncations": flags}, batch=2)
+    assert load_trajectories(tmp_path / "log").rewards[..., 0].tolist() == [[0, 1, 2], [3, 4, 5]]
 
 
 def test_pymarls_last_row_is_no_transition(tmp_path):

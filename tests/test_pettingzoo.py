@@ -1,11 +1,16 @@
+import json
+from pathlib import Path
+
 import pytest
 import torch
 from mpe2 import simple_adversary_v3, simple_spread_v4
 
 from safari_torch import PaperSafari, Safari, SafariError, evaluate
+from safari_torch.envs.actors import stand_still
 from safari_torch.envs.from_pettingzoo import PettingZoo
 
-from zoo import Miners
+from commands import command
+from zoo import Miners, Shifts
 
 
 @pytest.mark.parametrize("mask_in_info", [False, True])
@@ -40,3 +45,30 @@ def test_learners_play_a_masked_task_and_the_default_solves_it():
 def test_unsuitable_tasks_are_refused(make, message):
     with pytest.raises(SafariError, match=message):
         PettingZoo(make())
+
+
+def test_one_agents_truncation_is_no_end_and_a_joiners_first_reward_counts():
+    log = PettingZoo(Shifts()).rollout(stand_still, 1, seed=0)
+    assert log.present[0].T.int().tolist() == [[1, 1, 1, 0, 0], [1, 1, 1, 1, 1], [0, 0, 1, 1, 1]]
+    assert log.actions[0].T.tolist() == [[0, 0, -1, -1], [0, 0, 0, 0], [-1, -1, 0, 0]]
+    assert log.rewards[0].T.tolist() == [[1, 1, 0, 0], [1, 1, 1, 1], [0, 0, 11, 1]]
+
+
+@pytest.mark.parametrize("data", ["data=file data.path=log.csv", "data.episodes=30"])
+def test_actions_keep_the_tasks_own_numbers_and_the_task_is_closed(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Shifts, "closed", 0)
+    moves = [(e, h, 1 + (e >> h) % 2) for e in range(32) for h in range(4)]
+    rows = (f"{e},{h},x,{h},{action},{int(action == 1)}\n" for e, h, action in moves)
+    Path("log.csv").write_text("episode,step,agent,state_0,action,reward\n" + "".join(rows))
+    words = "env=pettingzoo env.factory=zoo:Shifts algo.effort=0.01 eval.estimate=false"
+    command("train", *words.split(), *data.split(), "eval.episodes=2", "hydra.run.dir=run")
+    assert Shifts.closed == 1
+    # Eight paid moves and the bonus, shared among the head count that the log leads it to expect
+    head_count = 3 if "file" in data else 2
+    assert json.loads(Path("run/metrics.json").read_text())["return"] == pytest.approx(
+        18 / head_count
+    )
+    Path("now.csv").write_text("agent,state_0\nb,0\n")
+    command("act", "run", "now.csv", "out.csv", "--step", 0)
+    assert Path("out.csv").read_text().splitlines()[1].replace('"', "").startswith("b,1,")

@@ -1,5 +1,6 @@
 """Tables as people save them."""
 
+import gzip
 import io
 
 import numpy as np
@@ -55,6 +56,8 @@ SAVED = {
     "index": f",{HEADER}\n" + "\n".join(f"{at},{row}" for at, row in enumerate(ROWS)),
     "empty column": CLEAN.replace("\n", ",\n").replace("reward,", "reward,notes"),
     "labels": CLEAN.replace("north,keep,3", "NORTH , Keep,3"),
+    "line break in the header": CLEAN.replace("episode,", '"episode\n",'),
+    "stray quote in a title": 'Export of "north\n"Vans\n' + CLEAN,
     "thousands": CLEAN.replace("1250.25", '"1,250.25"'),
     "spaces before quotes": CLEAN.replace("north", ' "north"').replace("keep,3", "keep, 3"),
 }
@@ -210,3 +213,87 @@ def test_any_patchy_log_survives_a_table(seed):
     labels = np.array(log.labels.actions, int)
     np.testing.assert_array_equal(labels[log.actions[log.acted]], actions[present])
     assert (np.diff(labels) > 0).all()
+
+
+def test_compressed_text_parts_and_categorical_frames(tmp_path):
+    (tmp_path / "log.csv.gz").write_bytes(gzip.compress(CLEAN.encode()))
+    frame().to_parquet(tmp_path / "parts", partition_cols=["episode"])
+    texts = dict.fromkeys(("agent", "action"), pl.Categorical) | {
+        "depot": pl.Enum(["north", "south"])
+    }
+    typed = pl.read_csv(CLEAN.encode(), schema_overrides=texts)
+    for source in (tmp_path / "log.csv.gz", tmp_path / "parts", typed):
+        assert_clean(load_trajectories(source))
+    frame().assign(extra=1).to_parquet(tmp_path / "parts" / "more.parquet")
+    with pytest.raises(SafariError, match=r"only one of .* has the column"):
+        load_trajectories(tmp_path / "parts")
+
+
+def small(**columns):
+    """Two agents for four steps of one episode."""
+    steps, agents = np.indices((4, 2)).reshape(2, -1)
+    keys = {"episode": 0, "step": steps, "agent": agents, "action": agents, "reward": 1.0}
+    return pd.DataFrame(keys | columns)
+
+
+def test_what_is_known_only_after_the_action_never_becomes_state():
+    ends = [0] * 6 + [1, 1]
+    table = small(
+        x=0.5, Next_X=1.5, x_next=2, Terminal=ends, done=ends, truncated=0, propensity=0.5
+    )
+    log = load_trajectories(table)
+    assert (log.labels.features, log.terminated.tolist()) == (["x"], [[0, 0, 0, 1]])
+    assert load_trajectories(table, like=log.labels).terminated.any()
+    for name, advice in (("done", "terminated=done"), ("next_visit", r"ignore=\[next_visit\]")):
+        with pytest.raises(SafariError, match=f"only after the action.*{advice}"):
+            load_trajectories(small(x=0.5, **{name: ends}))
+        asked = load_trajectories(small(x=0.5, **{name: ends}), columns={"state": [name]})
+        assert asked.labels.features == [name]
+
+
+@given(
+    st.integers(0, 999), st.integers(1, 30), st.sampled_from(["array", "nested", list, str, repr])
+)
+def test_a_list_of_numbers_is_that_many_features(seed, size, form):
+    values = np.random.default_rng(seed).integers(-99, 99, (8, size)) / 4
+    if form == "nested":
+        table = pl.from_pandas(small()).with_columns(obs=values[:, None])
+    else:
+        table = small(obs=[row if form == "array" else form(row) for row in values])
+    for columns in ({}, {"state": ["OBS"]}):
+        log = load_trajectories(table, columns=columns)
+        assert log.observations[0].flatten(0, 1).tolist() == values.tolist()
+    assert torch.equal(load_trajectories(table, like=log.labels).observations, log.observations)
+
+
+def test_lists_of_unlike_lengths_are_named_unless_they_are_ignored():
+    table = small(x=1.0, tags=["[1, 2]"] * 7 + ["[3]"])
+    with pytest.raises(SafariError, match="'tags', row 8 lists 1 numbers, and others 2"):
+        load_trajectories(table)
+    assert load_trajectories(table, columns={"ignore": ["tags"]}).labels.features == ["x"]
+
+
+def test_codes_that_start_with_a_digit_are_categories_and_measurements_are_not():
+    assert load_trajectories(small(drive=["4x4", "4x2"] * 4)).n_features == 2
+    for cells in ([f"{weight} kg" for weight in range(8)], ["1 May 2024"] * 8):
+        with pytest.raises(SafariError, match="is not a number"):
+            load_trajectories(small(load=cells))
+
+
+@pytest.mark.parametrize("form", [str, np.array, lambda mask: str([bool(x) for x in mask])])
+def test_a_mask_of_flags_is_told_from_a_list_of_labels(form):
+    columns = {"legal": "legal"}
+    log = load_trajectories(small(x=1.0, legal=[form([1, 1]), form([0, 1])] * 4), columns=columns)
+    assert log.legal[0, 0].tolist() == [[True, True], [False, True]]
+    later = small(x=1.0, legal=[form([0, 1])] * 8).assign(action=1)
+    assert not load_trajectories(later, like=log.labels).legal[0, :, :, 0].any()
+
+
+def test_a_column_that_may_be_a_mask_or_labels_is_asked_about():
+    table, columns = small(x=1.0, legal=["[1, 0]", "[0, 1]"] * 4), {"legal": "legal"}
+    with pytest.raises(SafariError, match=r"data\.legal_as"):
+        load_trajectories(table, columns=columns)
+    found = [
+        load_trajectories(table, columns=columns, legal_as=x).legal for x in ("labels", "mask")
+    ]
+    assert [legal.float().mean() for legal in found] == [1, 0.5]

@@ -47,6 +47,43 @@ class Miners(ParallelEnv):
         return seen, {agent: {} for agent in seen}
 
 
+class Shifts(ParallelEnv):
+    """Only action 1 pays. After two steps a is truncated, and c joins with a bonus of 10."""
+
+    closed = 0
+
+    def __init__(self):
+        self.metadata, self.possible_agents = {"name": "shifts"}, ["a", "b", "c"]
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 9, (1,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(3, start=1)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.clock = ["a", "b"], 0
+        return {agent: np.float32([0]) for agent in self.agents}, {}
+
+    def step(self, actions):
+        assert set(actions) == set(self.agents)
+        self.clock += 1
+        paid = {a: float(action == 1) for a, action in actions.items()}
+        paid |= {"c": 10.0} if self.clock == 2 else {}
+        cut = {a: self.clock == (2 if a == "a" else 4) for a in paid}
+        self.agents = [agent for agent in paid if not cut[agent]]
+        return (
+            {a: np.float32([self.clock]) for a in paid},
+            paid,
+            dict.fromkeys(paid, False),
+            cut,
+            {},
+        )
+
+    def close(self):
+        Shifts.closed += 1
+
+
 class Cauchy(Kernel):
     has_lengthscale = True
 

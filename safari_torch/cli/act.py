@@ -25,6 +25,9 @@ def main() -> None:
         "--allocate", action="store_true", help="round each split across agents; do not sample"
     )
     parser.add_argument(
+        "--number-agents", action="store_true", help="from 0, if STATES has no agent column"
+    )
+    parser.add_argument(
         "--allow-worse", action="store_true", help="even if judged worse than its log, or not yet"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
@@ -44,6 +47,7 @@ def main() -> None:
         arguments.step,
         seed=arguments.seed,
         allocate=arguments.allocate,
+        number_agents=arguments.number_agents,
         **options,
     )
     write_table(table, arguments.out)

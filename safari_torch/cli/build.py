@@ -108,10 +108,17 @@ def check_fits(what: str, n_features: int, n_actions: int, simulator: Simulator)
 
 def matched(log: Trajectories, simulator: Simulator) -> Trajectories:
     """The log with the simulator's actions, as it may never show some of them."""
-    labels, wanted = log.labels, Labels.numbered(0, simulator.n_actions).actions
-    if labels.actions != wanted and set(labels.actions) < set(wanted):
-        require(bool(log.legal.all()), f"legal must cover the task's {len(wanted)} actions")
-        log = log.widened(replace(labels, actions=wanted), [*map(int, labels.actions)])
+    labels, wanted = log.labels, simulator.action_labels
+    indices = Labels.numbered(0, simulator.n_actions).actions
+    # Bare arrays hold indices, and a table the task's own numbers if it can.
+    names = wanted if labels.options and set(labels.actions) <= set(wanted) else indices
+    if labels.actions != wanted and set(labels.actions) <= set(names):
+        labels, places = replace(labels, actions=wanted), [*map(names.index, labels.actions)]
+        if len(places) == len(wanted):
+            log = log.but(labels=labels)
+        else:
+            require(bool(log.legal.all()), f"legal must cover the task's {len(wanted)} actions")
+            log = log.widened(labels, places)
     check_fits("log", log.n_features, log.n_actions, simulator)
     return log
 

@@ -112,6 +112,7 @@ def _evaluate(arguments: argparse.Namespace, request: _Request) -> dict[str, Any
     if simulator is not None:
         check_fits("policy", policy.n_features, policy.n_actions, simulator)
         metrics |= evaluate(policy, simulator, episodes, seed).metrics()
+        simulator.close()
     return metrics
 
 

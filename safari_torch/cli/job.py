@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from omegaconf import OmegaConf
+import yaml
 
 from safari_torch.baselines.online.learners import Online
 from safari_torch.cli.build import (
@@ -79,7 +79,9 @@ class Job:
     def run(self, folder: Path) -> dict[str, Any]:
         """Fill `folder`, and return what goes into `metrics.json`, which is written last."""
         log, wanted = self.log, self.wanted
-        write_text(folder / "config.yaml", OmegaConf.to_yaml(self.config))
+        write_text(
+            folder / "config.yaml", yaml.safe_dump(self.config, allow_unicode=True, sort_keys=False)
+        )
         period = self.config["checkpoint_seconds"]
         with ResumableBoard(folder, self.previewer, wanted["previews"], period, self.pool) as board:
             began = time.perf_counter()
@@ -113,6 +115,10 @@ class Job:
                 board.picture(policy, self.simulator, log, self.seed)
         write_text(folder / "metrics.json", json.dumps(metrics, indent=2) + "\n")
         return metrics
+
+    def close(self) -> None:
+        if self.simulator is not None:
+            self.simulator.close()
 
     def assist(self) -> None:
         """Take part in the fit that another process runs and records."""

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -105,10 +105,16 @@ def respelled(word: str) -> str:
         or (key != "data.columns.legal" and text[:1] == "{")
     ):
         return word
+    sweeping = {"-m", "--multirun"} & set(sys.argv)
+    is_name = key.startswith(("data.columns.", "data.sheet")) and key != "data.columns.file"
+    if is_name:  # OmegaConf would expand `${...}`. It halves the backslashes before one.
+        text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+        word = f"{key}={text}"
     if not key.startswith("data.columns."):
         with suppress(HydraException):  # A sweep over paths, or one that needs no help
-            OverridesParser.create().parse_overrides([word])
-            return word
+            (parsed,) = OverridesParser.create().parse_overrides([word])
+            if (sweeping or not parsed.is_sweep_override()) and "${" not in text * is_name:
+                return word
 
     def quoted(value: Any) -> str:
         if isinstance(value, dict):
@@ -117,7 +123,7 @@ def respelled(word: str) -> str:
             return f"[{','.join(map(quoted, value))}]"
         return QuotedString(value, Quote.single).with_quotes()
 
-    if {"-m", "--multirun"} & set(sys.argv) and re.search(r"\],\[|^[^[{'\"].*,", text):
+    if sweeping and re.search(r"\],\[|^[^[{'\"].*,", text):
         return word
     return f"{key}={quoted(read_value(text))}"
 
@@ -210,8 +216,7 @@ def _run_once(config: dict[str, Any], folder: Path, hydra: Any) -> dict[str, Any
 
     crowded = sweeping and hydra.launcher._target_.endswith("LocalLauncher")
     device = take_share(config, hydra.job.num if sweeping else 0, crowded)
-    with joined(device) as pool:
-        job = Job(config, device, pool, sweeping)
+    with joined(device) as pool, closing(Job(config, device, pool, sweeping)) as job:
         if pool.rank:
             job.assist()
             return {}

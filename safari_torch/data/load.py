@@ -68,7 +68,7 @@ def table_options(like: Labels | None, given: dict[str, Any]) -> TableOptions:
         return TableOptions(**given)
     # How one file was saved says nothing about the next.
     kept: dict[str, Any] = {
-        key: like.options[key] for key in ("period", "missing") if key in like.options
+        key: like.options[key] for key in ("period", "missing", "legal_as") if key in like.options
     }
     named = vars(Columns.of(given.get("columns")))
     named = {key: name or None for key, name in named.items() if name is not None}
@@ -102,6 +102,8 @@ def _reader(source: Any) -> Any:
     if source.is_dir():
         if vault_parts(source):
             return read_vault
+        if any(source.rglob("*.parquet")) and not any(source.glob("*.npy")):
+            return None
         return read_paper_files if any((source / name).exists() for name in FILES) else read_native
     readers = {".npz": read_native, ".h5": read_pymarl, ".hdf5": read_pymarl}
     return readers.get(source.suffix.lower())

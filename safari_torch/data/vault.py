@@ -18,14 +18,17 @@ def vault_parts(folder: Path) -> list[Path]:
 
 
 def read_vault(folder: Path) -> Trajectories:
-    """Cut the vault's one long record into episodes."""
+    """Cut the vault's long records into episodes."""
     store, *others = sorted(vault_parts(folder))
     if others:
         names = ", ".join(part.name for part in (store, *others))
         raise LogError(f"it holds several logs; add the name of one to the path: {names}")
     arrays = _read_arrays(store)
+    length = arrays["actions"].shape[1]
+    arrays = {name: array.reshape(-1, *array.shape[2:]) for name, array in arrays.items()}
     terminals, truncations = arrays["terminals"] != 0, arrays["truncations"] != 0
     ends = (terminals | truncations).all(-1)
+    ends[length - 1 :: length] = True  # Each record of the batch was cut there.
     episodes = ends.cumsum() - ends
     steps = np.arange(len(ends)) - np.searchsorted(episodes, episodes)
     shape = episodes[-1] + 1, steps.max() + 1
@@ -62,13 +65,13 @@ def _read_arrays(store: Path) -> dict[str, np.ndarray]:
         names += ["infos.legals"] * (b"infos.legals./.zarray" in keys)
         # The declared time axis is endless; this is how much of it was written.
         length = int(opened("vault_index").read().result()[0])
-        arrays = {name: opened(f"{name}.")[0, :length] for name in names}
+        arrays = {name: opened(f"{name}.")[:, :length] for name in names}
         check_size(
             sum(a.size * a.dtype.numpy_dtype.itemsize for a in arrays.values()), "its arrays"
         )
         if not length:
             raise LogError("the vault is empty")
-        if arrays["actions"].ndim > 2:
+        if arrays["actions"].ndim > 3:
             raise LogError("it holds continuous actions; they must be discrete")
         return {name: array.read().result() for name, array in arrays.items()}
     except LogError:

@@ -23,6 +23,7 @@ def recommend(
     *,
     seed: int = 0,
     allocate: bool = False,
+    number_agents: bool = False,
     **options: Any,
 ) -> pa.Table:
     """One row for each row of `states`, a path or a frame that holds the whole population.
@@ -33,6 +34,7 @@ def recommend(
     Args:
         step: Counted from 0. An episodic policy otherwise reads the table's step column.
         allocate: Round each split across like agents, instead of sampling each.
+        number_agents: Number the rows from 0, if the table has no agent column.
         options: As for `load_trajectories`.
 
     Returns:
@@ -50,6 +52,11 @@ def recommend(
         rows.fill_states(features, np.arange(rows.count), rows.state_columns()[1])
         legal = _legal(rows, labels.actions)
         agents = _column(rows, "agent")
+        if agents is None and not number_agents:
+            rows.header.need(
+                str(rows.options.columns.agent or "agent"),
+                "name the agents' ids with data.columns.agent, or pass --number-agents",
+            )
         groups, steps = _populations(rows, policy, step)
 
     columns: list[list[torch.Tensor]] = []

@@ -1,6 +1,7 @@
 """Any PettingZoo `ParallelEnv` with like agents and discrete actions, as a simulator."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from pettingzoo import ParallelEnv
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from safari_torch.data.labels import Labels
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.envs.actors import Actor, View
 from safari_torch.envs.task import Simulator
@@ -69,7 +71,11 @@ class PettingZoo(Simulator):
             )
             for name in played[0]
         }
-        return Trajectories(**arrays, n_actions=self.n_actions)
+        labels = replace(Labels.numbered(self.n_features, 0), actions=self.action_labels)
+        return Trajectories(**arrays, n_actions=self.n_actions, labels=labels)
+
+    def close(self) -> None:
+        self.env.close()
 
     def sampled_returns(self, played: Trajectories, occupancy: float = 1.0) -> Tensor:
         # The log's head count, not this policy's, or keeping agents alive would count for nothing.
@@ -80,29 +86,33 @@ class PettingZoo(Simulator):
         seen, infos = env.reset(seed=seed)
         views = [self._view(seen, infos, env.agents, 0)]
         actions: list[Tensor] = []
-        rewards, ends = [], []
+        rewards, ends, owed = [], [], np.zeros(len(self.slots))
         while env.agents and len(actions) != self.horizon:
             require(
                 len(actions) < MAX_STEPS,
                 f"an episode ran for {MAX_STEPS} steps without ending; set env.horizon",
             )
             acting = list(env.agents)
-            chosen = actor(views[-1], generator)[0].where(views[-1].present[0], -1)
+            acts = np.isin(np.arange(len(self.slots)), [self.slots[agent] for agent in acting])
+            chosen = actor(views[-1], generator)[0].where(torch.from_numpy(acts), -1)
             picks = (chosen + self.first_action).tolist()
             seen, paid, terminated, _, infos = env.step({a: picks[self.slots[a]] for a in acting})
             actions.append(chosen)
-            rewards.append([float(paid.get(agent, 0.0)) for agent in self.slots])
+            # What an agent is paid as it joins goes with its first action.
+            owed += [float(paid.get(agent, 0.0)) for agent in self.slots]
+            rewards.append(torch.from_numpy(owed * acts))
+            owed *= ~acts
             ends.append(not env.agents and all(terminated.get(agent, False) for agent in acting))
             # Agents that are merely timed out still have a final observation to bootstrap from.
-            remaining = env.agents or [a for a in acting if a in seen and not terminated.get(a)]
-            views.append(self._view(seen, infos, remaining, len(actions)))
+            remaining = [*env.agents, *(a for a in acting if a in seen and not terminated.get(a))]
+            views.append(self._view(seen, infos, list(dict.fromkeys(remaining)), len(actions)))
         require(bool(actions), "the task has no agents after reset")
         return {
             "observations": torch.cat([view.observations for view in views]),
             "present": torch.cat([view.present for view in views]),
             "legal": torch.cat([view.legal for view in views]),
             "actions": torch.stack(actions),
-            "rewards": torch.tensor(rewards, dtype=torch.float64),
+            "rewards": torch.stack(rewards),
             "terminated": torch.tensor(ends),
         }
 

@@ -27,12 +27,20 @@ class Simulator(ABC):
     horizon: int | None
     n_actions: int
     n_features: int
+    first_action = 0  # The task's own number for the action with index 0
     # Wraps each long loop; the trainer puts a progress bar here.
     track: Callable[[range, str], Iterable[int]] = staticmethod(lambda steps, description: steps)
 
     @abstractmethod
     def rollout(self, actor: Actor, episodes: int, seed: int) -> Trajectories:
         """Play `episodes` episodes. Their starts and noise depend on `seed`, not on `actor`."""
+
+    @property
+    def action_labels(self) -> list[str]:
+        return [str(self.first_action + index) for index in range(self.n_actions)]
+
+    def close(self) -> None:  # noqa: B027, as most hold nothing
+        """Release whatever the simulator holds."""
 
     def reference(self) -> Actor | None:
         """A strong controller that may see everything, if the task has one."""

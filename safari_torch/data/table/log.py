@@ -53,8 +53,6 @@ class _Assembly:
 
     def build(self, ongoing: bool) -> Trajectories:
         rows, slots, shape = self.rows, self.slots, self.shape
-        options = asdict(rows.options)
-        labels = Labels(self.state, self.actions.labels, self.paid == "cost", self.scale, options)
         acts = self.actions.codes != EMPTY
         if not acts.any():
             raise LogError("no row has an action")
@@ -76,6 +74,8 @@ class _Assembly:
             allowed = np.take_along_axis(legal, self.actions.codes[:, None], 1)[:, 0]
             self._refuse(acts & ~allowed, "takes an action that its legal column rules out")
             legal = self._spread(legal | ~legal.any(1, keepdims=True), True)
+        options = asdict(rows.options)
+        labels = Labels(self.state, self.actions.labels, self.paid == "cost", self.scale, options)
         terminated = self._terminated(actions != EMPTY, present)
         rewards = self._rewards(actions != EMPTY)
         observations = np.zeros((math.prod(shape), max(1, len(labels.features))))

@@ -17,6 +17,7 @@ PATTERNS = {
 }
 BLANKS = pa.array(["", "nan", "na", "n/a", "#n/a", "<na>", "null", "none", "-"])
 INFINITE, STARTS_AS_NUMBER = r"^[+-]?(inf|infinity|∞)$", r"^[+\-−$€£(]*[.,]?\d"
+MOST_CODES, NO_CODE = 20, rf"\d{{4}}|{PATTERNS['point']}|{PATTERNS['comma']}"
 
 Place = Callable[[int], str]
 
@@ -32,6 +33,11 @@ def looks_numeric(cells: pa.Array) -> bool:
         return is_typed(cells)
     text = _plain(cells)
     text = text.filter(pc.invert(pc.is_in(text, BLANKS)))
+    # A few codes such as 2BR or 4x4, each used often, are neither measurements nor dates.
+    if len(codes := text.unique()) <= min(MOST_CODES, len(text) // 4):
+        lettered = pc.match_substring_regex(codes, "[a-z]").false_count == 0
+        if lettered and not pc.match_substring_regex(codes, NO_CODE).true_count and len(codes):
+            return False
     return 2 * pc.match_substring_regex(text, STARTS_AS_NUMBER).true_count >= len(text)
 
 

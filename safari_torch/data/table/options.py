@@ -60,6 +60,7 @@ class TableOptions:
         decimal: `point` or `comma`.
         encoding: Of a text file.
         sheet: Of a workbook.
+        legal_as: Whether one `legal` column lists the allowed `labels`, or is a `mask`.
     """
 
     columns: Columns = field(default_factory=Columns)
@@ -69,6 +70,7 @@ class TableOptions:
     decimal: str | None = None
     encoding: str = "utf-8"
     sheet: str | None = None
+    legal_as: str | None = None
 
     def __post_init__(self) -> None:
         self.columns = Columns.of(self.columns)
@@ -78,6 +80,10 @@ class TableOptions:
         require(
             self.decimal in (None, "point", "comma"),
             f"data.decimal is point or comma, not {self.decimal!r}",
+        )
+        require(
+            self.legal_as in (None, "labels", "mask"),
+            f"data.legal_as is labels or mask, not {self.legal_as!r}",
         )
 
 

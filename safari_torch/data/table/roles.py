@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from safari_torch.data.table.options import Columns
@@ -12,6 +12,11 @@ from safari_torch.runtime.errors import LogError, require
 SINGLE = ("episode", "step", "agent", "action", "reward", "cost", "team_reward", "terminated")
 PAY = ("reward", "cost", "team_reward")
 UNNAMED = re.compile(r"(unnamed:_\d+|_index_level_\d+_)?")
+# What logs from reinforcement learning hold beside the state, all of it known only after the action
+ENDS = ("terminated", "terminal", "terminals", "termination", "terminations")
+ASIDE = (*ENDS, "truncated", "truncation", "truncations", "propensity")
+DONE = ("done", "dones")
+NEXT = re.compile(r"next_(.+)|(.+)_next")
 
 
 def listed(names: Any) -> list[str]:
@@ -46,6 +51,33 @@ class Header:
             shown = ", ".join(repr(name[:40]) for name in self.names[:30])
             raise LogError(f"it has no column {name!r}; {advice}. Its columns are {shown}")
         return place
+
+
+def with_ends(header: Header, columns: Columns) -> Columns:
+    """`columns`, naming the true ends where the table has another usual name for them."""
+    taken = {name_key(name) for names in vars(columns).values() for name in listed(names)}
+    found = [key for key in ENDS if key in header.keys and key not in taken]
+    if columns.terminated is None and columns.state is None and found[:1] not in ([], [ENDS[0]]):
+        return replace(columns, terminated=found[0])
+    return columns
+
+
+def _before_action(free: list[str], header: Header, has_ends: bool) -> list[str]:
+    """The `free` columns, less those that would let a policy read the future."""
+    kept = [key for key in free if key not in ASIDE + DONE * has_ends]
+    kept = [k for k in kept if not (m := NEXT.fullmatch(k)) or (m[1] or m[2]) not in header.keys]
+    if unclear := [key for key in kept if key in DONE or NEXT.fullmatch(key)]:
+        ends = "".join(
+            f"data.columns.terminated={key} if it marks true ends, "
+            for key in unclear
+            if key in DONE
+        )
+        raise LogError(
+            f"{', '.join(map(repr, unclear[:5]))} may be known only after the action. Set {ends}"
+            f"data.columns.ignore=[{','.join(unclear)}] to leave that out, or list the state's "
+            "columns in data.columns.state"
+        )
+    return kept
 
 
 @dataclass(frozen=True)
@@ -96,6 +128,7 @@ class Roles:
         if columns.state is None:
             used += places("ignore")
             free = [key for at, key in enumerate(header.keys) if at not in used]
+            free = _before_action(free, header, "terminated" in single)
             state = [header.need(key, "") for key in free if not UNNAMED.fullmatch(key)]
         return cls(single, state, legal)
 

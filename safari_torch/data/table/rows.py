@@ -12,9 +12,10 @@ import pyarrow.compute as pc
 
 from safari_torch.data.checks import MAX_ACTIONS
 from safari_torch.data.labels import Labels
+from safari_torch.data.table.lists import spread_lists
 from safari_torch.data.table.numbers import Notation, NumberColumn, looks_numeric
 from safari_torch.data.table.options import TableOptions
-from safari_torch.data.table.roles import PAY, Header, Roles, listed, wanted_names
+from safari_torch.data.table.roles import PAY, Header, Roles, listed, wanted_names, with_ends
 from safari_torch.data.table.sources import Source, open_table
 from safari_torch.data.table.text import EMPTY, TRUTHS, Coded, TextColumn, as_text, fold
 from safari_torch.runtime.errors import LogError
@@ -49,9 +50,10 @@ class Rows:
         known: Labels | None = None,
         roles: tuple[str, ...] | None = None,
     ) -> None:
-        self.options, self.known = options, known
-        self.source = open_table(table, wanted_names(options.columns), options)
-        self.header = Header(self.source.names)
+        source = open_table(table, wanted_names(options.columns), options)
+        self.source, columns = spread_lists(source, options.columns)
+        self.header, self.known = Header(self.source.names), known
+        self.options = options = replace(options, columns=with_ends(self.header, columns))
         self.roles = Roles.of(self.header, options.columns, needed, only_needed=roles is not None)
         self.single = {r: at for r, at in self.roles.single.items() if roles is None or r in roles}
         self.notation = Notation(options.decimal, self.source.points_are_safe)

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
@@ -46,12 +47,30 @@ def open_table(table: Any, wanted: Sequence[str], options: TableOptions) -> Sour
     keys = set(map(name_key, wanted))
     if not isinstance(table, Path):
         return _open_frame(table)
+    if table.is_dir():
+        return _open_parts(table)
     if table.suffix.lower() in WORKBOOKS:
         return _open_workbook(table, keys, options.sheet)
     if table.suffix.lower() in PARQUET:
         file = pa.parquet.ParquetFile(table, pre_buffer=False, buffer_size=BYTES_PER_BATCH)
         return Source(file.schema_arrow.names, file.iter_batches(ROWS_PER_BATCH))
     return _open_text(table, keys, options.encoding)
+
+
+def _open_parts(folder: Path) -> Source:
+    """Folders named like `year=2024` give a column, as Spark and pandas write them."""
+    from pyarrow import dataset
+
+    parts = dataset.dataset(folder, format="parquet", partitioning="hive")
+    schemas = [part.physical_schema for part in parts.get_fragments()]
+    for file, schema in zip(parts.files, schemas, strict=True):
+        if odd := set(schema.names) ^ set(schemas[0].names):
+            raise LogError(f"only one of {parts.files[0]} and {file} has the column {min(odd)!r}")
+    schema = pa.unify_schemas([parts.schema, *schemas], promote_options="permissive")
+    batches = dataset.dataset(folder, schema, "parquet", partitioning="hive").to_batches(
+        batch_size=ROWS_PER_BATCH, use_threads=False
+    )
+    return Source(schema.names, batches)
 
 
 def _merit(cells: Sequence[Any], keys: set[str]) -> tuple[int, int]:
@@ -61,15 +80,24 @@ def _merit(cells: Sequence[Any], keys: set[str]) -> tuple[int, int]:
 def _open_frame(frame: Any) -> Source:
     if type(frame).__module__.startswith("pandas"):
         frame = frame.reset_index(drop=not any(frame.index.names) or frame.index.name in frame)
-        mixed = {name: "string" for name, kind in frame.dtypes.items() if kind == "object"}
+        mixed = {
+            name: "string"
+            for name, cells in frame.items()
+            if cells.dtype == "object" and not _starts_with_array(cells)
+        }
         frame = pa.Table.from_pandas(frame.astype(mixed), preserve_index=False)
     table = pa.table(frame)
     return Source(table.column_names, table.to_batches(ROWS_PER_BATCH))
 
 
+def _starts_with_array(cells: Any) -> bool:
+    return any(isinstance(cell, np.ndarray) and cell.ndim == 1 for cell in cells.dropna()[:1])
+
+
 def _open_text(file: Path, keys: set[str], encoding: str) -> Source:
     try:
-        with file.open(encoding=encoding, newline="") as handle:
+        # Arrow undoes any compression that the name shows.
+        with io.TextIOWrapper(pa.input_stream(file), encoding, newline="") as handle:
             head = handle.read(HEAD_CHARACTERS).removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
         raise LogError(
@@ -78,13 +106,19 @@ def _open_text(file: Path, keys: set[str], encoding: str) -> Source:
     lines = list(islice(io.StringIO(head, newline=""), ROWS_ABOVE_HEADER))
     if not head.strip():
         raise LogError("it is empty")
-    candidates = [
-        (next(csv.reader([line], delimiter=separator, skipinitialspace=True), []), at, separator)
-        for at, line in enumerate(lines)
-        for separator in SEPARATORS
-    ]
-    names, at, separator = max(candidates, key=lambda candidate: _merit(candidate[0], keys))
-    source = Source(names, (), at + 2, points_are_safe=separator != ";")
+
+    def header(at: int, separator: str) -> tuple[list[str], int, str]:
+        """The cells of the row that starts on a line, and the line on which it ends."""
+        reader = csv.reader(lines[at:], delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            return next(reader), at + reader.line_num, separator
+        except csv.Error:  # A stray quote, which must not swallow the lines below
+            reader = csv.reader([lines[at]], delimiter=separator, skipinitialspace=True)
+            return next(reader), at + 1, separator
+
+    candidates = [header(at, separator) for at in range(len(lines)) for separator in SEPARATORS]
+    names, end, separator = max(candidates, key=lambda found: _merit(found[0], keys))
+    source = Source(names, (), end + 1, points_are_safe=separator != ";")
     source.batches = _text_batches(file, source, separator, encoding)
     return source
 

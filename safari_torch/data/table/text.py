@@ -37,17 +37,21 @@ def name_key(name: object) -> str:
     return re.sub(r"[\s_]+", "_", fold(str(name)))
 
 
+def is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+
+
 def as_text(cells: pa.Array) -> pa.Array:
     """Any cells as text, with nulls and NaN empty."""
     if pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_decode()
+        return as_text(cells.dictionary).take(cells.indices).fill_null("")
     if pa.types.is_floating(cells.type):
         cells = pc.if_else(pc.is_nan(cells), None, cells)
     if pa.types.is_duration(cells.type):
         cells = pc.divide(
             cells.cast(pa.duration("ns")).cast(pa.int64()).cast("f8", safe=False), 1e9
         )
-    if pa.types.is_list(cells.type) or pa.types.is_large_list(cells.type):
+    if is_list(cells.type):
         cells = pc.binary_join(cells.cast(pa.list_(pa.string())), "|")
     return cells.cast(pa.string()).fill_null("")
 
