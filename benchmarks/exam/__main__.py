@@ -22,6 +22,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs="+", help="by default 1 2 3; tune on 100 and up")
     parser.add_argument("--columns", nargs="+", choices=COLUMNS, default=COLUMNS)
     parser.add_argument("--settings", type=json.loads, default={}, help="""as '{"beta": 0}'""")
+    parser.add_argument("--device", default="cpu", help="for our fits; all play is on the CPU")
     parser.add_argument("--jobs", type=int, default=os.process_cpu_count())
     wanted = parser.parse_args()
     pairs = [
@@ -35,7 +36,7 @@ def main():
     with ProcessPoolExecutor(wanted.jobs) as pool:
         marks = {
             pair.name: [
-                pool.submit(mark, pair.name, seed, wanted.columns, wanted.settings)
+                pool.submit(mark, pair.name, seed, wanted.columns, wanted.settings, wanted.device)
                 for seed in seeds
             ]
             for pair in pairs

@@ -13,7 +13,7 @@ COLUMNS = ("default", "log", "cloning", "CQL", "d3rlpy")
 PEERS = ("cloning", "CQL", "d3rlpy")
 
 
-def mark(name, seed, columns, settings):
+def mark(name, seed, columns, settings, device):
     """Each column's result on one pair at one seed, with its score."""
     sitting, marks = Sitting(PAIRS[name], seed), {}
     for column in columns:
@@ -22,7 +22,8 @@ def mark(name, seed, columns, settings):
         elif column == "d3rlpy":
             found = peer.result(sitting)
         else:
-            found = ours.result(sitting, column, **(settings if column == "default" else {}))
+            own = settings if column == "default" else {}
+            found = ours.result(sitting, column, device=device, **own)
         marks[column] = found | {"score": sitting.score(found["return"])}
     print(name, seed, *(f"{found['score']:.1f}" for found in marks.values()), file=sys.stderr)
     return marks

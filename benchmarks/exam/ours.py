@@ -33,7 +33,8 @@ def result(sitting, learner, **settings):
         log, monitor, began = sitting.log, Notes(), time.perf_counter()
         policy = LEARNERS[learner](seed=sitting.seed, **settings).fit(log, monitor)
         seconds = time.perf_counter() - began
-        return {"seconds": seconds, "return": sitting.return_of(policy), "notes": monitor.notes}
+        played = sitting.return_of(policy.cpu())
+        return {"seconds": seconds, "return": played, "notes": monitor.notes}
 
     version = hashlib.sha256(SOURCE + json.dumps(settings, sort_keys=True).encode()).hexdigest()
     return sitting.kept(f"{learner} {version[:12]}", fit)

@@ -63,8 +63,8 @@ def fit_network(
         lambda network: float(loss(network, network, batches.checked)),
         schedule if level is None else replace(schedule, at_least=schedule.updates),
         monitor,
-        preview,
         study.generator,
+        preview,
     )
     fitted = policy(trained)
     fitted.check()

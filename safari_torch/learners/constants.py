@@ -51,7 +51,7 @@ class Constants:
     backups: int = 256  # The most for an ongoing log
     curvature: float = 6.0  # In shares, against the actions' plain effects, where the log is silent
     clearly: float = 0.2  # The share of the held-out error, or of the gain, that crowding needs
-    turns: int = 48  # Of the ascent that splits agents
+    turns: tuple[int, ...] = (8, 48, 256)  # Of a split's ascent: in backups, from and to; to act
     split_work: int = 300_000_000  # Backups take fewer turns past so many choices in all.
     habit: float = 0.05  # Surprises that repeat so strongly show that the clone misses something.
 

@@ -1,6 +1,6 @@
 """Choosing for a team whose value is not just the sum of its agents'."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,18 +31,38 @@ class Crowding(Part, tag="crowding"):
 
     def forward(self, embedding: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
         """`[teams, ψ, actions]` at a `step` `[1]` gives the cost `[teams]` and its gradient."""
+        tolls = self.at(step)
+        loads, gaps = tolls.strains(embedding)
+        cost = (tolls.hinges * softplus(loads)).sum(1) + (tolls.squares * gaps**2).sum((1, 2))
+        return cost, tolls.slopes(embedding)
+
+    def at(self, step: Tensor) -> Tolls:
         size = self.directions.shape[1]
-        prices, kinks = (
-            table[step.clamp_max(len(table) - 1)] for table in (self.prices, self.kinks)
-        )
-        loads, shares = embedding.flatten(1) @ self.directions + kinks, embedding[:, 0]
-        gaps = torch.cat([shares - self.usual[0], shares - shares.clamp(*self.usual[1:])], 1)
-        cost = (prices * torch.cat([softplus(loads), gaps.square()], 1)).sum(1)
-        slopes = ((prices[:, :size] * loads.sigmoid()) @ self.directions.T).view_as(embedding)
-        first = slopes[:, :1] + (2 * prices[:, size:] * gaps).unflatten(1, (2, -1)).sum(
-            1, keepdim=True
-        )
-        return cost, torch.cat([first, slopes[:, 1:]], 1)
+        prices, kinks = (x[step.clamp_max(len(x) - 1)] for x in (self.prices, self.kinks))
+        squares, ends = prices[:, size:].reshape(2, -1), (self.usual[:2], self.usual[::2])
+        return Tolls(self.directions, kinks, prices[:, :size], squares, *ends)
+
+
+class Tolls(NamedTuple):
+    """One step's crowding."""
+
+    directions: Tensor
+    kinks: Tensor  # [1, hinges]
+    hinges: Tensor  # [1, hinges], their prices
+    squares: Tensor  # [2, actions], the prices of shares below `low` or above `high`
+    low: Tensor
+    high: Tensor
+
+    def strains(self, embedding: Tensor) -> tuple[Tensor, Tensor]:
+        shares = embedding[:, :1]
+        loads = torch.addmm(self.kinks, embedding.flatten(1), self.directions)
+        return loads, shares - shares.clamp(self.low, self.high)
+
+    def slopes(self, embedding: Tensor) -> Tensor:
+        loads, gaps = self.strains(embedding)
+        slopes = ((self.hinges * loads.sigmoid()) @ self.directions.T).view_as(embedding)
+        first = slopes[:, :1].add((self.squares * gaps).sum(1, keepdim=True), alpha=2)
+        return torch.cat([first, slopes[:, 1:]], 1)
 
 
 class Split(NamedTuple):
@@ -61,14 +81,7 @@ class Split(NamedTuple):
     def __call__(self, preference: Tensor) -> tuple[Tensor, Tensor]:
         dtype, preference = preference.dtype, preference.float().unflatten(0, self.shares.shape)
         weighted = (self.features * self.shares[..., None]).mT
-        actions = torch.arange(preference.shape[-1], device=preference.device)
-        chances = self.given
-        if chances is None:
-            chances = (preference.argmax(-1, keepdim=True) == actions).float()
-            for turn in range(1, self.crowding.turns):
-                slopes = self.crowding(weighted @ chances, self.step)[1]
-                best = torch.baddbmm(preference, self.features, slopes, alpha=-1).argmax(-1, True)
-                chances = chances + 2 / (turn + 2) * ((best == actions).float() - chances)
+        chances = self._ascend(preference, weighted) if self.given is None else self.given
         embedding = weighted @ chances
         cost, slopes = self.crowding(embedding, self.step)
         # Each agent pays its marginal cost, and all share what that overcharges the team.
@@ -76,3 +89,21 @@ class Split(NamedTuple):
         if self.given is None:  # So that they sum to 1 in float64 too
             chances = (chances.double() / chances.double().sum(-1, keepdim=True)).to(dtype)
         return chances.flatten(0, 1), (refund[:, None, None] - self.features @ slopes).flatten(0, 1)
+
+    def _ascend(self, preference: Tensor, weighted: Tensor) -> Tensor:
+        actions = torch.arange(preference.shape[-1], device=preference.device)
+        tolls, features, turns = self.crowding.at(self.step), self.features, self.crowding.turns
+        chances = (preference.argmax(-1, keepdim=True) == actions).float()
+
+        def improve(turn: Any, chances: Tensor) -> tuple[Any, Tensor]:
+            slopes = tolls.slopes(weighted @ chances)
+            best = torch.baddbmm(preference, features, slopes, alpha=-1).argmax(-1, True)
+            return turn + 1, chances + 2 / (turn + 2) * ((best == actions).float() - chances)
+
+        if torch.compiler.is_exporting():  # One loop, and not a copy of its body for each turn
+            tolls = Tolls(*(part.clone() for part in tolls))
+            start = chances.new_ones(()), chances
+            return torch.while_loop(lambda turn, _: turn < turns, improve, start)[1]
+        for turn in range(1, turns):
+            chances = improve(turn, chances)[1]
+        return chances

@@ -19,7 +19,7 @@ class Batch(NamedTuple):
     """B populations, with a window of w of their slots."""
 
     teams: Tensor  # [B], counted along steps and then episodes
-    window: slice
+    window: Tensor | None  # [w], or None for all the slots
     steps: Tensor  # [B, 1]; 0 throughout an ongoing log
     inputs: Inputs
     legal: Tensor  # [B, w, actions]
@@ -86,22 +86,21 @@ class Batches:
         places += torch.arange(self.size, device=places.device)
         chosen = torch.searchsorted(self.cumulative, places / self.size * self.cumulative[-1])
         spare = self.study.experience.counts.shape[-1] - self.width
-        return self.of(self.teams[chosen], spare and int(places[0] * (spare + 1)), False)
+        return self.of(self.teams[chosen], spare and (places[0] * (spare + 1)).long(), False)
 
-    def of(self, teams: Tensor, start: int, held: bool) -> Batch:
+    def of(self, teams: Tensor, start: Tensor | int, held: bool) -> Batch:
         experience, inputs = self.study.experience, self.study.inputs
-        window, actions = slice(start, start + self.width), experience.n_actions
-        cells, acted = (x.flatten(0, 1) for x in (experience.cells, experience.acted))
-        tables: tuple[Tensor, ...] = (
-            inputs.own[:, window],
-            inputs.crowd,
-            inputs.offsets[:, window],
-            cells,
-            acted,
-        )
-        tables += experience.legal.flatten(0, 1)[:, window], self.held_moves, self.held_teams
-        *seen, cells, acted, legal, moves, whole = (x.index_select(0, teams) for x in tables)
+        actions, window = experience.n_actions, None
         if self.width < experience.counts.shape[-1]:
+            window = start + torch.arange(self.width, device=teams.device)
+        own, offsets, legal = (
+            x.index_select(0, teams) if window is None else x[teams[:, None], window]
+            for x in (inputs.own, inputs.offsets, experience.legal.flatten(0, 1))
+        )
+        cells, acted = (x.flatten(0, 1) for x in (experience.cells, experience.acted))
+        tables = inputs.crowd, cells, acted, self.held_moves, self.held_teams
+        crowd, cells, acted, moves, whole = (x.index_select(0, teams) for x in tables)
+        if window is not None:
             cells -= start * actions
             acted &= (cells >= 0) & (cells < self.width * actions)
             cells *= acted
@@ -110,7 +109,7 @@ class Batches:
             teams,
             window,
             self._steps(teams)[:, None],
-            Inputs(*seen),
+            Inputs(own, crowd, offsets),
             legal,
             cells,
             acted,
@@ -127,7 +126,7 @@ class Batches:
         places, known, agents = (x.flatten(0, 1).index_select(0, batch.teams) for x in tables)
         own, crowd, offsets = (x.index_select(0, after) for x in self.study.inputs)
         legal, slots = experience.legal.flatten(0, 1)[after], agents.shape[-1]
-        if self.width < slots:  # Each slot of the window follows one of its agents.
+        if batch.window is not None:  # Each slot of the window follows one of its agents.
             followed, sources = (
                 places.gather(1, agents[:, batch.window]),
                 batch.cells // legal.shape[2],

@@ -48,7 +48,7 @@ class Loads(NamedTuple):
             kinks=usual.new_zeros(experience.horizon or 1, 1),
             usual=torch.stack([usual, *shares.aminmax(dim=0)]),
             prices=usual[None],
-            turns=CONSTANTS.turns,
+            turns=CONSTANTS.turns[-1],
         )
         values = CONSTANTS.curvature * (embeddings[:, :, 0] - usual).square()
         members = CONSTANTS.curvature * torch.eye(actions + 1, device=usual.device)[1:]

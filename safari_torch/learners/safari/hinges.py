@@ -64,6 +64,7 @@ def fit_hinges(
         lambda model: float(loss(model, held)),
         Schedule("crowding", min(CONSTANTS.updates // 2, len(rows)), 2 * CONSTANTS.rate, 0.01),
         Monitor(),
+        generator,
     )
     missed = model(inputs, steps) - wanted
     # Kinks that move with the step can also fit slopes that do, which is no crowding.

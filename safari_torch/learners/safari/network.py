@@ -83,8 +83,8 @@ class NetworkFit:
             lambda network: float(self._loss(network, checked)),
             batches.schedule,
             monitor,
-            on_check,
             batches.generator,
+            on_check,
         )
         # A mean field that says nothing would add noise, and tie the policy to the log's crowds.
         chance = 1 + checked.shares.max().sqrt() / 2

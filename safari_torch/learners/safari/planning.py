@@ -121,7 +121,7 @@ class Planner:
         if not self.splits and given is None:
             return belief
         turns = CONSTANTS.split_work // (log_prior.numel() * (self.experience.horizon or 32))
-        turns = min(CONSTANTS.turns, max(CONSTANTS.turns // 6, turns))
+        turns = min(max(CONSTANTS.turns[0], turns), CONSTANTS.turns[1])
         crowding = critic.loads.priced(row.prices[None] * self.splits).but(turns=turns)
         shown, shares = critic.loads.shown[frames].flatten(0, 1), self.shares[frames].flatten(0, 1)
         at = crowding.columns.new_tensor([step])

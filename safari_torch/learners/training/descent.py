@@ -3,15 +3,15 @@
 import copy
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
 from safari_torch.learners.training.optimiser import Soap
+from safari_torch.learners.training.replay import Replay
 from safari_torch.learners.training.snapshots import restore, snapshot
-from safari_torch.runtime.monitor import Monitor, Stage
+from safari_torch.runtime.monitor import Monitor
 
 CHECKS, PATIENCE, COOL_DOWN = 15, 4, 2
 WARM_UP = 0.04
@@ -35,36 +35,40 @@ def train[Model: nn.Module](
     held_out_loss: Callable[[Model], float],
     schedule: Schedule,
     monitor: Monitor,
+    generator: torch.Generator,
     on_check: Callable[[Model, int], None] | None = None,
-    generator: torch.Generator | None = None,
 ) -> Model:
     """Return the running average of `model` that did best on held-out data.
 
-    `loss` draws a batch. It gets the model and the average, which serves as a target network. If
-    it depends on nothing else but `generator`, giving that makes the loop resumable.
+    `loss` draws a batch. It gets the model and the average, which serves as a target network. It
+    may depend on nothing else but `generator`, so that the loop can be resumed, and replayed.
     """
-    loop = _Loop(model, schedule, monitor)
-    with monitor.stage(schedule.name) if generator else nullcontext(Stage()) as stage:
-        if generator and stage.saved:
+    loop = _Loop(model, loss, schedule, monitor, generator)
+    with monitor.stage(schedule.name) as stage:
+        if stage.saved:
             loop.counters = restore(stage.saved, loop.parts, generator)
         for update in monitor.track(range(loop.update + 1, schedule.updates + 1), schedule.name):
             if update > loop.end:
                 break
-            loop.step(loss)
+            loop.step()
             if (schedule.updates - update) % loop.every == 0:
                 loop.check(held_out_loss)
                 if on_check is not None:
                     on_check(loop.average, update)
-            if generator:
-                stage.offer(
-                    lambda: snapshot(loop.parts, generator, *loop.counters), update == loop.end
-                )
+            stage.offer(lambda: snapshot(loop.parts, generator, *loop.counters), update == loop.end)
     return loop.best
 
 
 class _Loop[Model: nn.Module]:
-    def __init__(self, model: Model, schedule: Schedule, monitor: Monitor) -> None:
-        self.model, self.schedule, self.monitor = model, schedule, monitor
+    def __init__(
+        self,
+        model: Model,
+        loss: Callable[[Model, Model], Tensor],
+        schedule: Schedule,
+        monitor: Monitor,
+        generator: torch.Generator,
+    ) -> None:
+        self.model, self.loss, self.schedule, self.monitor = model, loss, schedule, monitor
         self.average, self.best = (copy.deepcopy(model).requires_grad_(False) for _ in range(2))
         self.parameters: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
         self.averaged: list[Tensor] = [
@@ -76,9 +80,11 @@ class _Loop[Model: nn.Module]:
         self.parts = {
             name: getattr(self, name) for name in ("model", "average", "best", "optimiser")
         }
-        self.every, self.total = (
-            max(1, schedule.updates // CHECKS),
-            self.parameters[0].new_zeros(()),
+        self.every = max(1, schedule.updates // CHECKS)
+        self.total, self.latest_share = (self.parameters[0].new_zeros(()) for _ in range(2))
+        self.differentiate, self.descend = (
+            Replay(work, self.total.device, generator)
+            for work in (self._differentiate, self._descend)
         )
         self.counters = [0, 0, schedule.updates, schedule.rate / schedule.updates, math.inf, 0]
 
@@ -93,19 +99,29 @@ class _Loop[Model: nn.Module]:
         self.total.fill_(values[5])
 
     @torch.no_grad()
-    def step(self, loss: Callable[[Model, Model], Tensor]) -> None:
+    def step(self) -> None:
         self.update += 1
-        with torch.enable_grad():
-            batch_loss = loss(self.model, self.average)
-            batch_loss.backward()
+        self.differentiate()
         self.monitor.pool.average([p.grad for p in self.parameters if p.grad is not None])
         nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)
         warming = self.schedule.rate * self.update / (WARM_UP * self.schedule.updates)
-        self.optimiser.step(min(warming, self.slope * (self.end + 1 - self.update)))
-        self.total += batch_loss
-        torch._foreach_lerp_(
-            self.averaged, self.parameters, 1 / max(1, AVERAGED_SHARE * self.update)
-        )
+        self.optimiser.prepare(min(warming, self.slope * (self.end + 1 - self.update)))
+        self.latest_share.fill_(1 / max(1, AVERAGED_SHARE * self.update))
+        self.descend()
+
+    @torch.enable_grad()
+    def _differentiate(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+        batch_loss = self.loss(self.model, self.average)
+        batch_loss.backward()
+        self.total += batch_loss.detach()
+
+    def _descend(self) -> None:
+        self.optimiser.apply()
+        moves = torch._foreach_sub(self.parameters, self.averaged)
+        torch._foreach_mul_(moves, self.latest_share)
+        torch._foreach_add_(self.averaged, moves)
 
     @torch.no_grad()
     def check(self, held_out_loss: Callable[[Model], float]) -> None:

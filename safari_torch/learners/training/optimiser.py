@@ -16,6 +16,7 @@ class Soap:
     def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
         self.states = [_State(parameter) for parameter in parameters if parameter.numel()]
         self.weight_decay, self.updates = weight_decay, 0
+        self.pace, self.kept = (self.states[0].parameter.new_zeros(()) for _ in range(2))
 
     def state_dict(self) -> dict[str, Tensor]:
         found = {"updates": torch.tensor(self.updates, device="cpu")}
@@ -34,19 +35,28 @@ class Soap:
             state.mean, state.squares, *rest = (saved[name].to(state.parameter) for name in names)
             state.covariances, state.bases = rest[:axes], rest[axes:]
 
-    @torch.no_grad()
     def step(self, rate: float) -> None:
         """Apply the gradients with this learning rate, and clear them."""
-        self.updates += 1
-        debias = (1 - SQUARES**self.updates) ** 0.5 / (1 - MOMENTUM**self.updates)
-        states, gradients = [], []
+        self.prepare(rate)
+        self.apply()
         for state in self.states:
-            if (gradient := state.parameter.grad) is not None:
-                states.append(state)
-                gradients.append(gradient)
-                state.parameter.grad = None
-                if gradient.ndim == 2:
-                    state.observe(gradient, self.updates - 1)
+            state.parameter.grad = None
+
+    @torch.no_grad()
+    def prepare(self, rate: float) -> None:
+        """The part of a step that differs from one update to the next."""
+        for state in self.states:
+            if (gradient := state.parameter.grad) is not None and gradient.ndim == 2:
+                state.observe(gradient, self.updates)
+        self.updates += 1
+        self.pace.fill_(-rate * (1 - SQUARES**self.updates) ** 0.5 / (1 - MOMENTUM**self.updates))
+        self.kept.fill_(1 - rate * self.weight_decay)
+
+    @torch.no_grad()
+    def apply(self) -> None:
+        """The rest, which a GPU can replay."""
+        states = [state for state in self.states if state.parameter.grad is not None]
+        gradients = [found for state in states if (found := state.parameter.grad) is not None]
         means, squares = [state.mean for state in states], [state.squares for state in states]
         torch._foreach_lerp_(means, gradients, 1 - MOMENTUM)
         gradients = list(map(_State.rotated, states, gradients, strict=True))
@@ -54,12 +64,13 @@ class Soap:
         roots = torch._foreach_sqrt(squares)
         torch._foreach_add_(roots, 1e-8)
         steps = torch._foreach_div(list(map(_State.rotated, states, means, strict=True)), roots)
+        torch._foreach_mul_(steps, self.pace)
+        torch._foreach_mul_([state.parameter for state in states if state.bases], self.kept)
         for state, step in zip(states, steps, strict=True):
             if state.bases:
-                (left, right), kept = state.bases, 1 - rate * self.weight_decay
-                state.parameter.addmm_(left.mm(step), right.T, beta=kept, alpha=-rate * debias)
+                state.parameter.addmm_(state.bases[0].mm(step), state.bases[1].T)
             else:
-                state.parameter.add_(step, alpha=-rate * debias)
+                state.parameter.add_(step)
 
 
 class _State:
@@ -75,14 +86,15 @@ class _State:
             self.covariances[1].addmm_(gradient.T, gradient, beta=COVARIANCE)
         if update % BASIS_EVERY == 0 or update in EARLY_BASES or not self.bases:
             # In float32 the solver can fail on the many zero rows that dead units leave.
-            bases = [
-                torch.linalg.eigh(c.double())[1].to(c.dtype).contiguous() for c in self.covariances
-            ]
+            # A GPU's is slower than the host's on matrices this small.
+            found = [torch.linalg.eigh(c.cpu().double())[1] for c in self.covariances]
+            bases = [basis.to(gradient).contiguous() for basis in found]
             if self.bases:
                 # Carry the variances over, or a quiet direction's would let a loud one leap.
                 left, right = (new.T @ old for new, old in zip(bases, self.bases, strict=True))
-                self.squares = left.square() @ self.squares @ right.square().T
-            self.bases = bases
+                self.squares.copy_(left.square() @ self.squares @ right.square().T)
+                torch._foreach_copy_(self.bases, bases)
+            self.bases = self.bases or bases
 
     def rotated(self, values: Tensor) -> Tensor:
         return self.bases[0].T.mm(values).mm(self.bases[1]) if self.bases else values
