@@ -18,7 +18,7 @@ from safari_torch import (
 )
 from safari_torch.data.fingerprints import fingerprints, seen_steps
 from safari_torch.envs import Epidemic
-from safari_torch.evaluation.folds import halves
+from safari_torch.evaluation.verdict.folds import first_half
 
 from toys import random_log, seeded, sign_log, wear_log, weather_log
 
@@ -89,11 +89,11 @@ def test_no_interval_without_data_or_coverage():
         estimate(policy, log[:100])
 
 
-def test_no_interval_where_hidden_errors_add_up():
-    log = weather_log(60)
-    log.ongoing = True
-    found = estimate(Safari(effort=0.01, discount=0.5).fit(log[:8]), log[8:])
-    assert (found.low, "add up without limit" in found.reason) == (None, True)
+def test_a_delayed_gain_is_found_under_lasting_noise():
+    log = weather_log(100)
+    found = estimate(Safari(effort=0.05).fit(log[:50]), log[50:])
+    assert (found.verdict, found.gain_low < 10 < found.gain_high) == ("better", True)
+    assert found.comparison["actions"][0]["high"] * (1 - 2 * int(found.comparison["against"])) < 0
 
 
 def test_fitted_steps_are_recognised_in_a_longer_log():
@@ -111,6 +111,7 @@ def test_the_halves_share_out_every_move_once(shape, seed):
     present = torch.rand(log.present.shape, generator=seeded(seed)) < 0.95
     numbers = torch.arange(log.actions.numel()).view(log.actions.shape)
     log = Trajectories(log.observations, log.actions, numbers, present, ongoing=len(log) == 1)
-    first, second = (part.rewards[part.acted].tolist() for part in halves(log, seed))
+    halves = map(log.only, (first_half(log, seed), ~first_half(log, seed)))
+    first, second = (part.rewards[part.acted].tolist() for part in halves)
     assert sorted(first + second) == numbers[log.acted].tolist()
     assert 0.3 < len(first) / int(log.acted.sum()) < 0.7

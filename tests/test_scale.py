@@ -23,7 +23,7 @@ from safari_torch.data import checks, native
 from safari_torch.data.excerpt import excerpt
 from safari_torch.data.fingerprints import fingerprints
 from safari_torch.envs import Epidemic, Linear, task
-from safari_torch.evaluation import estimate as estimates
+from safari_torch.evaluation.verdict import panel
 from safari_torch.learners import paper
 from safari_torch.learners.safari import budget
 from safari_torch.runtime import memory
@@ -70,7 +70,7 @@ def test_an_excerpt_keeps_an_episode_that_reaches_the_horizon():
 @pytest.mark.parametrize("ongoing", [False, True])
 def test_a_log_past_the_budget_is_learned_and_judged_from_an_excerpt(ongoing, monkeypatch):
     monkeypatch.setattr(budget, "BUDGET", 3e7)
-    monkeypatch.setattr(estimates, "MOST_COPIED", 5e5)
+    monkeypatch.setattr(panel, "MOST_COPIED", 5e5)
     simulator, learner = Linear(), Safari(effort=0.02, discount=0.8)
     log = (Linear(horizon=4000) if ongoing else simulator).collect("random", 1 if ongoing else 600)
     log.ongoing = ongoing

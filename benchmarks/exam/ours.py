@@ -1,4 +1,4 @@
-"""Our learners on one sitting. Results are kept until the package's source changes."""
+"""Our learners on one sitting. Results are kept until the source of a learner changes."""
 
 import ast
 import hashlib
@@ -7,17 +7,24 @@ import time
 from pathlib import Path
 
 import safari_torch
-from safari_torch import Safari
+from safari_torch import Safari, load_policy
 from safari_torch.baselines.cloning import Cloning
 from safari_torch.baselines.conservative import ConservativeQ
 from safari_torch.runtime.monitor import Monitor
 
 LEARNERS = {"default": Safari, "cloning": Cloning, "CQL": ConservativeQ}
-SOURCE = b"".join(
-    ast.dump(ast.parse(file.read_bytes())).encode()
-    for package in ("baselines", "embeddings", "learners", "policies", "posteriors")
-    for file in sorted(Path(safari_torch.__file__).parent.glob(f"{package}/**/*.py"))
-)
+
+
+def source(*packages):
+    """Their code, without its comments and layout."""
+    return b"".join(
+        ast.dump(ast.parse(file.read_bytes())).encode()
+        for package in packages
+        for file in sorted(Path(safari_torch.__file__).parent.glob(f"{package}/**/*.py"))
+    )
+
+
+SOURCE = source("baselines", "embeddings", "learners", "policies", "posteriors")
 
 
 class Notes(Monitor):
@@ -28,13 +35,28 @@ class Notes(Monitor):
         self.notes.append(text)
 
 
-def result(sitting, learner, **settings):
+def result(sitting, learner, device="cpu", **settings):
+    stored = name(learner, device, **settings)
+
     def fit():
         log, monitor, began = sitting.log, Notes(), time.perf_counter()
-        policy = LEARNERS[learner](seed=sitting.seed, **settings).fit(log, monitor)
+        policy = (
+            LEARNERS[learner](seed=sitting.seed, device=device, **settings).fit(log, monitor).cpu()
+        )
         seconds = time.perf_counter() - began
-        played = sitting.return_of(policy.cpu())
-        return {"seconds": seconds, "return": played, "notes": monitor.notes}
+        policy.save(sitting.folder / stored, overwrite=True)
+        return {"seconds": seconds, "return": sitting.return_of(policy), "notes": monitor.notes}
 
+    return sitting.kept(stored, fit)
+
+
+def policy(sitting, learner, **settings):
+    """The policy behind `result`."""
+    result(sitting, learner, **settings)
+    return load_policy(sitting.folder / name(learner, **settings), device="cpu")
+
+
+def name(learner, device="cpu", **settings):
+    settings["device"] = device
     version = hashlib.sha256(SOURCE + json.dumps(settings, sort_keys=True).encode()).hexdigest()
-    return sitting.kept(f"{learner} {version[:12]}", fit)
+    return f"{learner} {version[:12]}"

@@ -47,24 +47,31 @@ def _ask(*request):
 
 
 class Peer:
-    """Each agent's run of steps is one d3rlpy episode."""
+    """Each agent's run of steps is one d3rlpy episode.
 
-    def __init__(self, log, seed, crowd=False, team=False, **settings):
+    To judge a policy, `chosen` has its action in each state, and the horizon is a true end.
+    """
+
+    def __init__(self, log, seed, crowd=False, team=False, chosen=None, **settings):
         self.crowd, self.clock, self.n_actions = crowd, crowd and not log.ongoing, log.n_actions
         steps = torch.arange(log.present.shape[1])[:, None, None]
         states = self.inputs(log.observations, steps, log.present)
+        present = log.present
+        if chosen is not None:
+            self.states = states = torch.cat([states, chosen[..., None]], -1)
+            present = present if log.ongoing else pad(log.acted, (0, 0, 0, 1))
         shared = log.team_rewards[..., None].expand(log.actions.shape)
         rewards = shared if team or log.rewards.ndim == 2 else log.rewards
         arrays = [
             array.transpose(1, 2).flatten(0, 1).numpy()
             for array in (
-                states,
+                pad(states, (0, 0, 0, 0, 0, log.n_steps + 1 - states.shape[1])),
                 pad(log.actions, (0, 0, 0, 1)),
                 pad(rewards, (0, 0, 0, 1)).float(),
             )
         ]
-        episodes = []
-        for agent, there in enumerate(log.present.transpose(1, 2).flatten(0, 1).numpy()):
+        episodes, present = [], pad(present, (0, 0, 0, log.n_steps + 1 - present.shape[1]))
+        for agent, there in enumerate(present.transpose(1, 2).flatten(0, 1).numpy()):
             if there[:-1].any():
                 parts = [array[agent][there] for array in arrays]
                 episodes.append((*parts, bool(parts[1][-1] >= 0 and not there[-1])))
@@ -80,6 +87,11 @@ class Peer:
         began = time.perf_counter()
         _ask("train", updates)
         return time.perf_counter() - began
+
+    def values(self):
+        """`[E, frames, n, actions]`, in the log's states."""
+        found = _ask("values", self.states.flatten(0, -2).numpy(), self.n_actions)
+        return torch.from_numpy(found).unflatten(0, self.states.shape[:-1])
 
     def probabilities(self, observations, step=None, present=None, legal=None):
         present = torch.ones(observations.shape[:-1], dtype=bool) if present is None else present

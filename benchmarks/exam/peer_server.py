@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -16,12 +17,15 @@ class Server:
         settings = {"batch_size": 256, "learning_rate": 5e-4, **settings}
         # A column that hardly varies would otherwise be blown up.
         spreads = np.maximum(states.std(0), 0.05 * np.ptp(states, axis=0))
-        settings["observation_scaler"] = StandardObservationScaler(states.mean(0), spreads)
-        if (algo := settings.pop("algo")) != "BC":
+        centres, algo, self.unit = states.mean(0), settings.pop("algo"), float(rewards.std())
+        if algo == "FQE":
+            centres[-1], spreads[-1] = 0, 1
+        settings["observation_scaler"] = StandardObservationScaler(centres, spreads)
+        if algo != "BC":
             # A shift would pay agents for staying, where some of them end.
             centre = 0.0 if any(e[3] for e in episodes) else float(rewards.mean())
-            settings["reward_scaler"] = StandardRewardScaler(centre, float(rewards.std()))
-            settings["target_update_interval"] = 50
+            settings["reward_scaler"] = StandardRewardScaler(centre, self.unit)
+            settings.setdefault("target_update_interval", 50)
         d3rlpy.seed(seed)
         self.dataset = d3rlpy.dataset.ReplayBuffer(
             d3rlpy.dataset.InfiniteBuffer(),
@@ -32,12 +36,27 @@ class Server:
             action_space=d3rlpy.ActionSpace.DISCRETE,
             action_size=n_actions,
         )
-        self.learner = getattr(d3rlpy.algos, f"Discrete{algo}Config")(**settings).create("cpu:0")
+        if algo == "FQE":
+            reader = SimpleNamespace(predict_best_action=lambda seen: seen[:, -1].round().long())
+            config = d3rlpy.ope.FQEConfig(**settings)
+            self.learner = d3rlpy.ope.DiscreteFQE(SimpleNamespace(impl=reader), config, "cpu:0")
+        else:
+            config = getattr(d3rlpy.algos, f"Discrete{algo}Config")(**settings)
+            self.learner = config.create("cpu:0")
         self.learner.build_with_dataset(self.dataset)
 
     def train(self, updates):
         for _ in range(updates):
             self.learner.update(self.dataset.sample_transition_batch(self.learner.batch_size))
+
+    def values(self, states, n_actions):
+        import torch
+
+        scaler, forwarder = self.learner.observation_scaler, self.learner.impl._q_func_forwarder
+        with torch.no_grad():  # `predict_value` would take a pass for each action.
+            blocks = torch.from_numpy(states).split(10_000)
+            found = [forwarder.compute_expected_q(scaler.transform(block)) for block in blocks]
+        return self.unit * torch.cat(found).view(-1, n_actions).numpy()
 
     def predict(self, states):
         return self.learner.predict(states)

@@ -35,7 +35,7 @@ class Sitting:
         if not self.pair.is_table:
             return self.pair.make()
         task = self.pair.make(self.seed)
-        task.horizon = TABLE_STEPS
+        task.horizon = TABLE_STEPS if task.horizon > 1 else 1
         return task
 
     @cached_property

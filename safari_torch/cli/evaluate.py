@@ -45,6 +45,7 @@ def main() -> None:
 class _Request(NamedTuple):
     seed: int
     episodes: int
+    known_before: list[str]
     device: str
     env: dict[str, Any]
     path: str | None
@@ -56,6 +57,8 @@ def _request(run: Path, settings: dict[str, Any]) -> _Request:
     trained = yaml.safe_load(file.read_bytes()) if file.exists() else {}
     seed = _whole("seed", settings.pop("seed", trained.get("seed", 0)))
     episodes = _whole("eval.episodes", settings.pop("eval.episodes", EvalConfig.episodes))
+    known = settings.pop("eval.known_before", trained.get("eval", {}).get("known_before", []))
+    require(isinstance(known, list), "eval.known_before takes a list, such as [price,stock]")
     device = settings.pop("device", "auto")
     kind, path, data = settings.pop("data", "file"), settings.pop("data.path", None), {}
     env = _take("env", settings, trained.get("env", {"name": "none"}) if path is None else None)
@@ -77,7 +80,7 @@ def _request(run: Path, settings: dict[str, Any]) -> _Request:
         # Another seed than the run's, whose log the policy was fitted on.
         data = _checked("data", LoggedConfig, {"name": kind, "seed": seed + 1}, settings) | ongoing
     require(path is not None or not settings, f"there is no key {next(iter(settings), '')}")
-    return _Request(seed, episodes, device, env, path, data)
+    return _Request(seed, episodes, known, device, env, path, data)
 
 
 def _evaluate(arguments: argparse.Namespace, request: _Request) -> dict[str, Any]:
@@ -87,7 +90,7 @@ def _evaluate(arguments: argparse.Namespace, request: _Request) -> dict[str, Any
     from safari_torch.evaluation.simulate import evaluate
     from safari_torch.reporting.summary import log_metrics
 
-    seed, episodes, device, env, path, data = request
+    seed, episodes, known_before, device, env, path, data = request
     policy = open_policy(arguments, device)
     simulator, log = build_simulator(env, policy.device), None
     stored = read_json(arguments.run, "metrics.json")
@@ -101,7 +104,7 @@ def _evaluate(arguments: argparse.Namespace, request: _Request) -> dict[str, Any
     metrics["judged_on"] = "the run's own log, by cross-fitting" if metrics["estimate"] else None
     if log is not None:
         try:
-            found = estimate(policy, log, seed)
+            found = estimate(policy, log, seed, known_before)
             metrics = {
                 **log_metrics(log, policy.horizon, found),
                 "judged_on": path or f"data={data['name']}",

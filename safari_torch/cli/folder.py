@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
+from safari_torch.cli.schema import with_defaults
 from safari_torch.runtime.errors import SettingError, require
 from safari_torch.runtime.files import RUN_SUBFOLDER, STRUCTURE, write_text
 from safari_torch.runtime.runs import CLAIM, read_json
@@ -37,8 +38,8 @@ def earlier_config(folder: Path) -> dict[str, Any] | None:
     if not is_earlier or not file.exists() or (folder / "metrics.json").exists():
         return None
     try:
-        return dict(yaml.safe_load(file.read_bytes()))
-    except (yaml.YAMLError, TypeError, ValueError) as error:
+        return with_defaults(dict(yaml.safe_load(file.read_bytes())))
+    except (yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
         raise SettingError(f"{file} is damaged: {error}") from error
 
 

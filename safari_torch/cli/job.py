@@ -102,8 +102,9 @@ class Job:
                 "curve": board.curve,
             }
             if log is not None:
-                found = cross_fit(self.learner, log, policy, board) if wanted["estimate"] else None
-                if found is not None:
+                found = None
+                if wanted["estimate"]:
+                    found = cross_fit(self.learner, log, policy, board, wanted["known_before"])
                     verdict = {"verdict": found.verdict, "reason": found.reason}
                     store_verdict(folder / RUN_SUBFOLDER, verdict)
                 metrics |= log_metrics(log, policy.horizon, found)

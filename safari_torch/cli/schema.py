@@ -1,7 +1,7 @@
 """The types and defaults of every config key. It imports no torch, so errors come quickly."""
 
 import random
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cache
 from typing import Any
 
@@ -161,6 +161,7 @@ class EvalConfig:
     previews: int = 3
     picture: bool = True
     estimate: bool = True
+    known_before: list[str] = field(default_factory=list)
     theory: bool = False
     vote: bool = False
 
@@ -205,6 +206,20 @@ SCHEMAS = {
     "bc": CloningConfig,
     "cql": ConservativeConfig,
 }
+
+
+def with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored config, with the keys that were added since it was written."""
+    added: dict[str, Any] = {"eval": asdict(EvalConfig())}
+    if stored.get("data", {}).get("name") == "file":
+        added["data"] = asdict(TableOptions())
+
+    def merged(defaults: Any, given: Any) -> Any:
+        if not (isinstance(defaults, dict) and isinstance(given, dict)):
+            return given
+        return defaults | {key: merged(defaults.get(key), value) for key, value in given.items()}
+
+    return merged(added, stored)
 
 
 @cache

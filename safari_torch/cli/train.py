@@ -28,14 +28,8 @@ from safari_torch.runtime.identity import INCIDENTAL, identity, named_code
 # Keys that take any name below them, which Hydra would otherwise want a plus sign for.
 OPEN_KEYS = ("env.kwargs.",)
 # Keys whose values are names, which may hold brackets or letters that Hydra wants quoted.
-TEXT_KEYS = (
-    "data.columns.",
-    "data.path",
-    "data.sheet",
-    "data.date_format",
-    "hydra.run.dir",
-    "hydra.sweep.dir",
-)
+NAME_KEYS = ("data.columns.", "data.sheet", "eval.known_before")
+TEXT_KEYS = (*NAME_KEYS, "data.path", "data.date_format", "hydra.run.dir", "hydra.sweep.dir")
 HELP = {"-h", "--help"}
 PLUG_INS = {
     "hydra/launcher/joblib": ("hydra-joblib-launcher", "joblib"),
@@ -106,7 +100,7 @@ def respelled(word: str) -> str:
     ):
         return word
     sweeping = {"-m", "--multirun"} & set(sys.argv)
-    is_name = key.startswith(("data.columns.", "data.sheet")) and key != "data.columns.file"
+    is_name = key.startswith(NAME_KEYS) and key != "data.columns.file"
     if is_name:  # OmegaConf would expand `${...}`. It halves the backslashes before one.
         text = re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
         word = f"{key}={text}"

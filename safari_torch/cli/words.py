@@ -67,7 +67,7 @@ def reader_options(settings: dict[str, Any]) -> dict[str, Any]:
         key, _, role = word.removeprefix("data.").partition(".")
         if key == "columns":
             options.setdefault("columns", {})[role or "file"] = value
-        elif key == "ongoing":
+        elif key in ("ongoing", "one_step"):
             require(str(value).lower() in ("true", "false"), f"{word} is true or false")
             options[key] = value.lower() == "true"
         elif key in TABLE_KEYS and not role:

@@ -32,15 +32,19 @@ def load_trajectories(
     """
     with named_errors(source) as table:
         reader = _reader(table)
+        settings = table_options(like, options)
+        if settings.one_step:
+            require(ongoing is not False, "data.one_step has no episodes; leave data.ongoing unset")
+            ongoing = True
         if reader is None:
             from safari_torch.data.table.log import read_table  # Only now is Arrow loaded.
 
-            return read_table(table, table_options(like, options), ongoing, like)
+            return read_table(table, settings, ongoing, like)
         require(
-            TableOptions(**options) == TableOptions(),
+            replace(TableOptions(**options), one_step=False) == TableOptions(),
             f"{table} is not a table, so data.columns and the other table options do not apply",
         )
-        log = reader(table)
+        log = reader(table).one_by_one() if settings.one_step else reader(table)
         if like is not None:
             log = _named_like(log, like)
     log.ongoing = log.ongoing if ongoing is None else ongoing
@@ -67,9 +71,8 @@ def table_options(like: Labels | None, given: dict[str, Any]) -> TableOptions:
     if like is None:
         return TableOptions(**given)
     # How one file was saved says nothing about the next.
-    kept: dict[str, Any] = {
-        key: like.options[key] for key in ("period", "missing", "legal_as") if key in like.options
-    }
+    lasting = ("period", "missing", "legal_as", "one_step")
+    kept: dict[str, Any] = {key: like.options[key] for key in lasting if key in like.options}
     named = vars(Columns.of(given.get("columns")))
     named = {key: name or None for key, name in named.items() if name is not None}
     columns = replace(Columns.of(like.options.get("columns")), **named)

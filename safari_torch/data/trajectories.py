@@ -24,7 +24,7 @@ from safari_torch.data.labels import Labels
 from safari_torch.data.native_writing import write_native
 from safari_torch.runtime.errors import LogError
 
-ARRAYS = ("observations", "actions", "rewards", "present", "terminated", "legal")
+ARRAYS = ("observations", "actions", "rewards", "present", "terminated", "legal", "propensities")
 
 
 class Trajectories:
@@ -41,6 +41,7 @@ class Trajectories:
         present: `observations`' shape without `d`. Who is there; by default everyone.
         terminated: `[E, T]`. A true end after this step, as against a log that just stops.
         legal: `present`'s shape with a last axis `A`. Allowed actions; by default all.
+        propensities: `[E, T, n]`. The chance with which each logged action was taken, if known.
         n_actions: A, where neither `legal` nor the largest logged action shows it.
         ongoing: The process has no end, and the aim is the long-run reward per step.
         labels: The user's names for features and actions; by default they are numbered.
@@ -54,6 +55,7 @@ class Trajectories:
         present: ArrayLike | Tensor | None = None,
         terminated: ArrayLike | Tensor | None = None,
         legal: ArrayLike | Tensor | None = None,
+        propensities: ArrayLike | Tensor | None = None,
         *,
         n_actions: int | None = None,
         ongoing: bool = False,
@@ -63,6 +65,9 @@ class Trajectories:
         self.observations = as_floats("observations", observations)
         self.actions = as_numbers("actions", actions)
         self.rewards = as_floats("rewards", rewards)
+        self.propensities = (
+            None if propensities is None else as_floats("propensities", propensities)
+        )
         self._check_shapes()
         self._read_masks(present, terminated)
         self._read_actions(legal, n_actions)
@@ -111,6 +116,10 @@ class Trajectories:
         """One more than the last step at which anyone acted."""
         return int(self.active.any(0).nonzero().max()) + 1
 
+    @property
+    def is_one_step(self) -> bool:
+        return self.ongoing and self.actions.shape[1:] == (1, 1)
+
     @cached_property
     def head_count(self) -> float:
         """The mean number of agents that act at a step."""
@@ -152,7 +161,7 @@ class Trajectories:
 
     def arrays(self) -> dict[str, Tensor]:
         """The arrays by name, as the constructor takes them."""
-        return {name: getattr(self, name) for name in ARRAYS}
+        return {name: array for name in ARRAYS if (array := getattr(self, name)) is not None}
 
     def to(self, device: torch.device | str) -> Trajectories:
         """The same log on `device`."""
@@ -181,6 +190,21 @@ class Trajectories:
         # A last observation cannot stand just before the agent's next move.
         arrivals[:, :-1] &= ~starts[:, 1:]
         return self.but(actions=self.actions.where(acted, -1), present=starts | arrivals)
+
+    def one_by_one(self) -> Trajectories:
+        """Each move as a decision of its own, after which nothing follows."""
+        if self.rewards.ndim == 2 and int(self.heads.max()) > 1:
+            raise LogError("data.one_step needs a reward for each decision, not for the team")
+        rewards = self.rewards.view(*self.active.shape, -1).expand(self.acted.shape)
+        arrays = self.arrays() | {"rewards": rewards}
+        arrays = {
+            name: array[:, : self.n_steps][self.acted][:, None, None]
+            for name, array in arrays.items()
+            if name != "terminated"
+        }
+        log = self.but(**arrays, terminated=arrays["present"][..., 0])
+        log.ongoing = True
+        return log
 
     def __repr__(self) -> str:
         return (
@@ -290,3 +314,11 @@ class Trajectories:
         refuse_infinite(
             "rewards", self.rewards, self.acted if self.rewards.ndim == 3 else self.active
         )
+        if (chances := self.propensities) is not None:
+            check_shape("propensities", chances, self.actions.shape)
+            refuse(
+                "propensities",
+                chances,
+                lambda part: self.acted[part] & ~((chances[part] > 0) & (chances[part] <= 1)),
+                "is not a chance above 0 and at most 1",
+            )

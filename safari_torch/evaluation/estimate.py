@@ -1,32 +1,30 @@
 """A policy's return from a log alone, with a 90% interval and a verdict."""
 
 import math
-from dataclasses import asdict, dataclass, replace
-from statistics import fmean
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import torch
 
-from safari_torch.data.excerpt import bytes_per_slot, excerpt
 from safari_torch.data.fingerprints import seen_steps
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.evaluation.folds import FEWEST_AGENTS, FEWEST_EPISODES, halves
-from safari_torch.evaluation.judge import Judge, Opinion
-from safari_torch.learners.safari.learner import Safari
+from safari_torch.evaluation.verdict import context
+from safari_torch.evaluation.verdict.errors import Term, clustered
+from safari_torch.evaluation.verdict.gain import Gain
+from safari_torch.evaluation.verdict.interval import Interval
+from safari_torch.evaluation.verdict.opinions import Opinions
+from safari_torch.evaluation.verdict.optimism import Optimism, optimism
+from safari_torch.evaluation.verdict.panel import Panel, group_means
+from safari_torch.evaluation.verdict.placebos import filled_in_later, misfit_propensities
 from safari_torch.policies.policy import Policy
 from safari_torch.runtime.errors import LogError, SafariError, TooLargeError, require
 from safari_torch.runtime.monitor import Monitor
 
-Z_90 = 1.645
-HALF_EFFORT = 0.4
-FEWEST_MOVES, MOST_UNSEEN = 400, 0.1
-NOISE_BLOCKS = 10
-MOST_COPIED = 4e8  # Bytes of a log that its halves hold
-# Value iteration adds up one agent's changes at a time. The interval allows these shares of the
-# gain, below and above, for what that misses: for lone agents, for coupled ones, and where a
-# hidden state links them.
-ALLOWANCES = ((0.1, 0.1), (0.15, 0.1), (0.4, 0.0))
+FEWEST_REWARDS = 60
+MOST_UNSEEN = 0.1
 ASSUMPTION = "This assumes that the log holds all that its decisions relied on."
+RANDOMISED = "This assumes that the logged propensities are right."
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Estimate:
 
     `low` and `high` bound `value` with 90% confidence, and `gain_low` and `gain_high` bound its
     `gain` over the logging policy. They are `None` where the log cannot support an interval.
-    `verdict` is `better`, `worse` or `unknown`.
+    `verdict` is `better`, `worse` or `unknown`. docs/estimate.md describes the other fields.
     """
 
     value: float | None
@@ -46,53 +44,54 @@ class Estimate:
     gain: float | None = None
     gain_low: float | None = None
     gain_high: float | None = None
+    gain_percent: float | None = None
+    population_gain: float | None = None
+    checks: dict[str, str | None] = field(default_factory=dict)
+    comparison: dict[str, Any] | None = None
+    sensitivity: dict[str, Any] | None = None
 
     def metrics(self) -> dict[str, Any]:
         """The figures as `metrics.json` holds them."""
         return asdict(self)
 
 
+class FittedLogError(LogError):
+    """A log that holds nothing but what the policy was fitted on."""
+
+
+class _NoInterval(Exception):
+    """Says why, in words that follow "as"."""
+
+
 def cross_fit(
-    learner: Any, log: Trajectories, policy: Policy, monitor: Monitor | None = None
+    learner: Any,
+    log: Trajectories,
+    policy: Policy,
+    monitor: Monitor | None = None,
+    known_before: Collection[str] = (),
 ) -> Estimate:
     """Estimate the return of `policy`, which `learner` fitted on all of `log`.
 
-    The learner is run on each half of the log, and judged by the other half. The whole log may
-    teach more than a half, so `policy`'s own figure may widen the interval, and nothing else.
+    A policy flatters itself on its own log. Cross-fitting the learner measures by how much, and
+    that is taken off. The columns `known_before` the action are not suspected of following it.
     """
-    monitor, slots = monitor or Monitor(), MOST_COPIED / bytes_per_slot(log)
-    parts = halves(excerpt(log, slots, policy.horizon, learner.seed), learner.seed)
-    if parts is None or int(log.heads.sum()) < FEWEST_MOVES:
-        return _no_interval(
-            f"the log is too small to split. It needs {FEWEST_MOVES} moves, and "
-            f"{FEWEST_EPISODES} episodes, or long ones, or {FEWEST_AGENTS} agents with own rewards."
-        )
-    if policy.deadline and any(part.longest_episode < policy.deadline for part in parts):
-        return _no_interval("only one episode reaches the last step; set a shorter algo.horizon.")
-    effort = HALF_EFFORT * min(1.0, getattr(learner, "effort", 1.0))
-    modeller = Safari(
-        horizon=policy.deadline, effort=effort, seed=learner.seed, device=learner.device
-    )
-    learner = replace(learner, effort=effort) if hasattr(learner, "effort") else learner
-    same = replace(learner, horizon=policy.deadline) == modeller
-    judges, policies = [], []
-    for part in monitor.track(parts, "cross-fitting"):
-        try:
-            solution = modeller.solve(part, Monitor())
-        except TooLargeError:
-            return _no_interval("too little memory is left to model half of the log.")
-        judges.append(Judge(solution))
-        if why := _obstacle(judges[-1]):
-            return _no_interval(why)
-        try:
-            policies.append(solution.policy if same else learner.fit(part, Monitor()))
-        except SafariError as error:
-            return _no_interval(f"the learner cannot fit half of the log: {error}.")
-    opinions = [judge(other) for judge, other in zip(judges, policies[::-1], strict=True)]
-    return _conclude(opinions, log, policy.horizon, judges[0](policy).gain - opinions[0].gain)
+    try:
+        found, interval = _judged(policy, log, learner.seed, known_before)
+        flattery = Optimism()
+        for _ in (monitor or Monitor()).track([0] * interval.needs_refit(found), "cross-fitting"):
+            try:
+                flattery = optimism(learner, found)
+            except SafariError as cause:
+                raise _NoInterval(f"the learner cannot fit half of the log: {cause}.") from cause
+        interval.discount(found, flattery, int(log.heads.sum()))
+        return _conclude(found, interval, log)
+    except _NoInterval as why:
+        return _no_interval(why)
 
 
-def estimate(policy: Policy, log: Trajectories, seed: int = 0) -> Estimate:
+def estimate(
+    policy: Policy, log: Trajectories, seed: int = 0, known_before: Collection[str] = ()
+) -> Estimate:
     """Estimate the return of `policy` from another log, leaving out what it was fitted on."""
     require(
         (log.n_features, log.n_actions) == (policy.n_features, policy.n_actions),
@@ -108,77 +107,109 @@ def estimate(policy: Policy, log: Trajectories, seed: int = 0) -> Estimate:
         if torch.equal(seen, log.active):
             raise FittedLogError("the policy was fitted on all of this log, so it cannot judge it")
         log = log.only(~seen[..., None])
-    if int(log.heads.sum()) < FEWEST_MOVES:
-        return _no_interval(f"the log has under {FEWEST_MOVES} moves that the policy has not seen.")
-    if policy.deadline and int(log.active[:, : policy.deadline].any(0).sum()) < policy.deadline:
-        return _no_interval(f"the log does not show all of the policy's {policy.horizon} steps.")
-    modeller = Safari(horizon=policy.deadline, effort=HALF_EFFORT, seed=seed, device=policy.device)
-    judge = Judge(modeller.solve(log))
-    if why := _obstacle(judge):
-        return _no_interval(why)
-    found = _conclude([judge(policy)], log, policy.deadline, 0.0)
+    try:
+        found = _conclude(*_judged(policy, log, seed, known_before), log)
+    except _NoInterval as why:
+        found = _no_interval(why)
     note = f" It leaves out {int(seen.sum())} steps that the policy was fitted on."
     return replace(found, reason=found.reason + note * bool(seen.any()))
 
 
-class FittedLogError(LogError):
-    """A log that holds nothing but what the policy was fitted on."""
-
-
-def _obstacle(judge: Judge) -> str | None:
-    """Why the log behind `judge` can judge no policy, if so."""
-    if not judge.hidden:
-        return None
-    hidden = "something lasting that the log does not hold drives the reward, and"
-    if judge.log.ongoing:
-        return f"{hidden} over the long run the errors that this causes add up without limit."
-    if judge.narrow:
-        return f"{hidden} the log seldom strays from its habits to show what other actions do."
-    return None
-
-
-def _conclude(
-    opinions: list[Opinion], log: Trajectories, horizon: int | None, lead: float
-) -> Estimate:
-    unseen = max(opinion.unseen for opinion in opinions)
+@torch.no_grad()
+def _judged(
+    policy: Policy, log: Trajectories, seed: int, known_before: Collection[str]
+) -> tuple[Gain, Interval]:
+    if int((log.acted if log.rewards.ndim == 3 else log.active).sum()) < FEWEST_REWARDS:
+        raise _NoInterval(f"the log is too small. It needs {FEWEST_REWARDS} rewards.")
+    if policy.deadline and int(log.active[:, : policy.deadline].any(0).sum()) < policy.deadline:
+        raise _NoInterval(f"the log does not show all of the policy's {policy.horizon} steps.")
+    horizon = policy.deadline or (None if log.ongoing else log.longest_episode)
+    try:
+        panel = Panel(log, horizon, seed, policy.device)
+    except TooLargeError as cause:
+        raise _NoInterval("too little memory is left to model the log.") from cause
+    late = [name.partition("=")[0] for name in filled_in_later(panel)]
+    if late := [name for name in dict.fromkeys(late) if name not in known_before]:
+        raise _NoInterval(
+            f"the action seems to change {', '.join(map(repr, late))} in its own row. Leave out "
+            f"what was filled in after the decision, with data.columns.ignore=[{','.join(late)}]. "
+            f"If it was known before, set eval.known_before=[{','.join(late)}]."
+        )
+    if misfit_propensities(panel):
+        raise _NoInterval(
+            "the propensities do not fit the actions. Each must be the chance of its own row's "
+            "action. If the column means something else, list it in data.columns.ignore."
+        )
+    opinions = Opinions(policy, panel)
+    is_unseen = panel.action.bincount(minlength=log.n_actions) < 2
+    unseen = float(opinions.chances.flatten(0, 1)[panel.slot][:, is_unseen].sum(1).mean())
     if unseen > MOST_UNSEEN:
-        return _no_interval(f"the log hardly ever shows {unseen:.0%} of the policy's choices.")
-    gains = [opinion.gain for opinion in opinions]
-    gain, doubt = fmean(gains), fmean(opinion.doubt for opinion in opinions)
-    noise = Z_90 * math.hypot(doubt, (max(gains) - min(gains)) / 2)
-    below, above = ALLOWANCES[max(2 if o.hidden else o.coupled for o in opinions)]
-    low = gain - math.hypot(noise, below * gain) + min(lead, 0)
-    high = gain + math.hypot(noise, above * gain) + max(lead, 0)
-    if not math.isfinite(high - low):
-        return _no_interval("the log's values do not settle.")
-    level, error = _logged_return(log, horizon)
+        raise _NoInterval(f"the log hardly ever shows {unseen:.0%} of the policy's choices.")
+    found = Gain(panel, opinions)
+    if not math.isfinite(found.value):
+        raise _NoInterval("the log's values do not settle.")
+    if not math.isfinite(found.error.margin):
+        raise _NoInterval("the log has too few episodes, agents and periods to show its noise.")
+    found = found.simplest()
+    return found, Interval.of(found)
+
+
+@torch.no_grad()
+def _conclude(found: Gain, interval: Interval, log: Trajectories) -> Estimate:
+    gain, low, high, panel = interval.gain, interval.low, interval.high, found.panel
+    level = float((log.step_weights(panel.experience.horizon) * log.team_rewards).sum())
+    rewards = panel.experience.rewards[panel.kept]
+    scatter = Term(panel.rows, panel.weights, rewards - group_means(rewards, found.steps))
+    margin = panel.experience.unit * clustered(panel, [scatter]).margin
+    down, up = (math.hypot(end - gain, margin) for end in (low, high))
     verdict = "better" if low > 0 else "worse" if high < 0 else "unknown"
     sign, unit = (-1, "cost") if log.labels.cost else (1, "return")
-    ends = sorted(sign * end for end in (low, high))
+    ends, failed = sorted(sign * end for end in (low, high)), filter(None, interval.checks.values())
     reason = (
         f"The policy changes the {unit} by {sign * gain:+.3g}{' a step' * log.ongoing} "
-        f"(90% interval {ends[0]:+.3g} to {ends[1]:+.3g}). {ASSUMPTION}"
+        f"(90% interval {ends[0]:+.3g} to {ends[1]:+.3g}). "
+        + "".join(f"The interval is wider because {finding}. " for finding in failed)
+        + (ASSUMPTION if log.propensities is None else RANDOMISED)
     )
-    value = level + gain
-    down, up = (math.hypot(end - gain, Z_90 * error) for end in (low, high))
-    return Estimate(value, value - down, value + up, verdict, reason, gain, low, high)
+    return Estimate(
+        *(level + gain + change for change in (0, -down, up)),  # type: ignore[arg-type]
+        verdict,
+        reason,
+        gain,
+        low,
+        high,
+        gain_percent=100 * gain / abs(level) if abs(level) > margin else None,
+        population_gain=gain * log.head_count if log.rewards.ndim == 3 else None,
+        checks={"late columns": None} | interval.checks,
+        comparison=_comparison(found, gain),
+        sensitivity=_sensitivity(found, max(low, -high)),
+    )
 
 
-def _logged_return(log: Trajectories, horizon: int | None) -> tuple[float, float]:
-    """The logging policy's return, and its standard error over episodes or blocks of time."""
-    weights, rewards = log.step_weights(horizon), log.team_rewards
-    means = (weights * rewards).sum(0) / weights.sum(0).clamp_min(1e-300)
-    level = float((weights * rewards).sum())
-    terms = weights * (rewards - (level if log.ongoing else means))
-    if log.terminated.any():
-        terms = weights * rewards - level / len(log) * weights / weights.sum(1, True).clamp_min(
-            1e-300
-        )
-    if len(log) < FEWEST_EPISODES:
-        parts = terms.tensor_split(min(NOISE_BLOCKS, log.n_steps), 1)
-        terms = torch.cat([part.sum(1, True) for part in parts])
-    return level, float(terms.sum(1).norm()) * math.sqrt(len(terms) / max(1, len(terms) - 1))
+def _comparison(found: Gain, gain: float) -> dict[str, Any]:
+    names, unit = found.panel.log.labels.actions, found.panel.experience.unit
+    differences, implied = context.plain_comparison(found)
+    return {
+        "against": names[found.sieve.usual],
+        "actions": [
+            {"action": names[action], "difference": unit * size}
+            | {"low": unit * (size - margin), "high": unit * (size + margin)}
+            for action, size, margin in differences
+        ],
+        "from_mix": unit * implied,
+        "from_targeting": unit * (found.at_once - implied),
+        "from_later_steps": unit * (found.modelled - found.at_once),
+        "from_corrections": gain - unit * found.modelled,
+    }
 
 
-def _no_interval(why: str) -> Estimate:
+def _sensitivity(found: Gain, clearance: float) -> dict[str, Any] | None:
+    if clearance <= 0 or found.panel.propensities is not None:
+        return None
+    needed = context.robustness(found, clearance / found.panel.experience.unit)
+    strongest = context.strongest_column(found)
+    return {"needed": needed, "strongest": strongest and strongest._asdict()}
+
+
+def _no_interval(why: _NoInterval) -> Estimate:
     return Estimate(None, None, None, "unknown", f"There is no interval, as {why}")

@@ -50,6 +50,9 @@ def reading(log: Trajectories) -> list[tuple[str, str]]:
     for name, role in log.roles:
         by_role.setdefault(role, []).append(name or "(unnamed)")
     lines = [("log", f"{size}, {counts}; {kind}")]
+    if log.is_one_step:
+        counts = f"{log.n_features} features, {log.n_actions} actions"
+        lines = [("log", f"{len(log)} agents and one step, {counts}; one decision each")]
     lines += [(f"  {role}", ", ".join(names)) for role, names in by_role.items()]
     return lines + [("dropped", f"{log.dropped_rows} rows with gaps")] * bool(log.dropped_rows)
 

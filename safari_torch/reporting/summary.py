@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from safari_torch.data.trajectories import Trajectories
+from safari_torch.reporting.evidence import evidence
 from safari_torch.reporting.overview import aligned
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def figures(metrics: dict[str, Any]) -> list[tuple[str, str]]:
         low, high = sorted(sign * found[end] for end in ("low", "high"))
         interval = f" (90% interval {low:.4g} to {high:.4g})"
         lines += [("estimate", amount(found["value"], interval))]
-        lines += [("judged on", metrics.get("judged_on") or "")]
+        lines += [("judged on", metrics.get("judged_on") or ""), *evidence(found, totals)]
     if metrics.get("return") is not None:
         error = f" ± {metrics['return_stderr']:.2g}" if metrics["return_stderr"] else ""
         lines.append((unit, f"{sign * metrics['return']:.4g}{error}{per} on the simulator"))

@@ -28,7 +28,8 @@ def read_table(
 ) -> Trajectories:
     """Read a path or a frame. With `known`, features and actions are numbered as it says."""
     paid = next((role for role in PAY if getattr(options.columns, role) is not None), "reward")
-    rows = Rows(table, options, ("step", "agent", "action", paid), known)
+    keys = () if options.one_step else ("step", "agent")
+    rows = Rows(table, options, (*keys, "action", paid), known)
     return _Assembly(rows, paid).build("episode" not in rows.single if ongoing is None else ongoing)
 
 
@@ -37,9 +38,13 @@ class _Assembly:
 
     def __init__(self, rows: Rows, paid: str) -> None:
         self.rows, self.paid = rows, paid
-        self.stamps = rows.text("step").raw()
         self.state, self.coded = rows.state_columns()
         self.actions = self._actions()
+        if rows.options.one_step:
+            self.slots, self.shape, self.scale = np.arange(rows.count), (rows.count, 1, 1), None
+            self._check_size("{} rows")
+            return
+        self.stamps = rows.text("step").raw()
         # Ids that differ in case alone are one id, unless that puts it in two places at once.
         if self._find_slots(keep_case=False) is not None:
             clash = self._find_slots(keep_case=True)
@@ -87,6 +92,7 @@ class _Assembly:
             present,
             None if terminated is None else terminated[:, :steps],
             legal,
+            self._propensities(acts, steps),
             n_actions=len(self.actions.labels),
             ongoing=ongoing,
             labels=labels,
@@ -121,10 +127,8 @@ class _Assembly:
         )
         seats = _seats(self.episodes, self.agents)
         self.shape = len(self.episodes.labels), int(steps.max()) + 1, int(seats.max()) + 1
-        features = sum(len(labels or "x") for labels in self.state.values())
-        check_size(
-            math.prod(self.shape) * (8 * features + 18),
-            "{} episodes of {} steps and {} agents".format(*self.shape),
+        self._check_size(
+            "{} episodes of {} steps and {} agents",
             "; check the step column for a stray value, or set a longer data.period",
         )
         self.slots = (episodes.astype(np.int32) * self.shape[1] + steps) * self.shape[2] + seats
@@ -132,16 +136,34 @@ class _Assembly:
             return None
         return int((np.bincount(self.slots) > 1).argmax())
 
+    def _check_size(self, what: str, advice: str = "") -> None:
+        features = sum(len(labels or "x") for labels in self.state.values())
+        check_size(math.prod(self.shape) * (8 * features + 18), what.format(*self.shape), advice)
+
     def _spread(self, values: Any, fill: Any) -> np.ndarray:
         values = np.asarray(values)
         spread = np.full((math.prod(self.shape), *values.shape[1:]), fill, values.dtype)
         spread[self.slots] = values
         return spread.reshape(*self.shape, *values.shape[1:])
 
+    def _numbers(self, role: str) -> np.ndarray:
+        numbers = np.full(self.shape, np.nan)
+        self.rows.drain(self.rows.single[role], numbers.reshape(-1), self.slots)
+        return numbers
+
+    def _propensities(self, acts: np.ndarray, steps: int) -> np.ndarray | None:
+        if "propensity" not in self.rows.single:
+            return None
+        chances = self._numbers("propensity")
+        self._refuse(
+            acts & ((chances <= 0) | (chances > 1)).flat[self.slots],
+            "has a propensity that is not a chance above 0 and at most 1; if the column means "
+            "something else, list it in data.columns.state or data.columns.ignore",
+        )
+        return chances[:, :steps]
+
     def _rewards(self, acted: np.ndarray) -> np.ndarray:
-        rewards = np.full(acted.size, np.nan)
-        self.rows.drain(self.rows.single[self.paid], rewards, self.slots)
-        rewards = rewards.reshape(self.shape)
+        rewards = self._numbers(self.paid)
         if self.paid == "team_reward":
             team = np.fmax.reduce(rewards, -1, keepdims=True)
             differs = ~np.isclose(rewards, team, rtol=1e-6, atol=0) & ~np.isnan(rewards)
@@ -156,6 +178,8 @@ class _Assembly:
 
     def _terminated(self, acted: np.ndarray, present: np.ndarray) -> np.ndarray | None:
         """An episode truly ends where all who act are flagged and no one acts again."""
+        if self.rows.options.one_step:
+            return acted[..., 0]
         if "terminated" not in self.rows.single:
             return None
         flagged = self._spread(self.rows.truths(self.rows.single["terminated"]), False) & present
@@ -170,6 +194,8 @@ class _Assembly:
         return is_last & active & (flagged == acted).all(-1)
 
     def _who(self, row: int) -> str:
+        if self.rows.options.one_step:
+            return "it"
         agent, episode, step = (
             coded.labels[coded.codes[row]] for coded in (self.agents, self.episodes, self.stamps)
         )

@@ -28,6 +28,7 @@ class Columns:
     cost: Any = None
     team_reward: Any = None
     terminated: Any = None
+    propensity: Any = None
     legal: Any = None
     state: Any = None
     ignore: Any = None
@@ -61,6 +62,7 @@ class TableOptions:
         encoding: Of a text file.
         sheet: Of a workbook.
         legal_as: Whether one `legal` column lists the allowed `labels`, or is a `mask`.
+        one_step: Each row is a decision of its own, and needs no step or agent.
     """
 
     columns: Columns = field(default_factory=Columns)
@@ -71,6 +73,7 @@ class TableOptions:
     encoding: str = "utf-8"
     sheet: str | None = None
     legal_as: str | None = None
+    one_step: bool = False
 
     def __post_init__(self) -> None:
         self.columns = Columns.of(self.columns)

@@ -9,12 +9,16 @@ from safari_torch.data.table.options import Columns
 from safari_torch.data.table.text import name_key, tidy
 from safari_torch.runtime.errors import LogError, require
 
-SINGLE = ("episode", "step", "agent", "action", "reward", "cost", "team_reward", "terminated")
 PAY = ("reward", "cost", "team_reward")
+SINGLE = ("episode", "step", "agent", "action", *PAY, "terminated", "propensity")
+ADVICE = {
+    "reward": ", data.columns.cost or data.columns.team_reward",
+    "step": ", or set data.one_step=true if each row is a decision of its own",
+}
 UNNAMED = re.compile(r"(unnamed:_\d+|_index_level_\d+_)?")
 # What logs from reinforcement learning hold beside the state, all of it known only after the action
 ENDS = ("terminated", "terminal", "terminals", "termination", "terminations")
-ASIDE = (*ENDS, "truncated", "truncation", "truncations", "propensity")
+ASIDE = (*ENDS, "truncated", "truncation", "truncations")
 DONE = ("done", "dones")
 NEXT = re.compile(r"next_(.+)|(.+)_next")
 
@@ -102,9 +106,8 @@ class Roles:
             by_default = role not in PAY or (role == "reward" and not paid)
             if name is None and not (by_default and (role not in taken or role in needed)):
                 continue
-            others = ", data.columns.cost or data.columns.team_reward" * (role == "reward")
             if role in needed or (name is not None and not only_needed):
-                advice = f"name the {role} column with data.columns.{role}{others}"
+                advice = f"name the {role} column with data.columns.{role}{ADVICE.get(role, '')}"
                 single[role] = header.need(str(name or role), advice)
                 continue
             place = header.find(str(name or role))

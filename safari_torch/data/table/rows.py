@@ -211,7 +211,8 @@ class Rows:
         if "action" in self.single:
             (paid,) = (role for role in PAY if role in self.single)
             action, pay = self.single["action"], self.single[paid]
-            needed |= dict.fromkeys(self.roles.legal, kept & ~empty[action])
+            chances = [self.single["propensity"]] if "propensity" in self.single else []
+            needed |= dict.fromkeys(self.roles.legal + chances, kept & ~empty[action])
             needed[action], needed[pay] = kept & ~empty[pay], kept & ~empty[action]
             if paid == "team_reward":  # One row of a step may carry it for all.
                 del needed[pay]
@@ -219,10 +220,8 @@ class Rows:
 
     def _choose_columns(self, batch: pa.RecordBatch) -> dict[int, Column]:
         names, columns = self.header.names, {}
-        make: Callable[[int], Column]
         for role, at in self.single.items():
-            make = partial(self._numbers, hint="") if role in PAY else self._texts
-            columns[at] = make(at)
+            columns[at] = self._numbers(at, "") if role in (*PAY, "propensity") else self._texts(at)
         if "action" in self.single:
             at = self.single["action"]
             columns[at] = TextColumn(names[at], 4 * MAX_ACTIONS, continuous_actions(names[at]))

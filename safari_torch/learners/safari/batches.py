@@ -65,7 +65,8 @@ class Batches:
         active = experience.active.flatten()
         teams = (active & ~self.held_moves.all(1)).nonzero()[:, 0]
         teams = teams if len(teams) else active.nonzero()[:, 0]
-        size = min(max(2, CONSTANTS.batch // self.width), 2 * CONSTANTS.width, len(teams))
+        most = max(2 * CONSTANTS.width, CONSTANTS.batch // agents)
+        size = min(max(2, CONSTANTS.batch // self.width), most, len(teams))
         self.schedule = _schedule(
             len(teams) * experience.counts.shape[-1] / self.width / size, effort
         )

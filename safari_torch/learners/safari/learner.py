@@ -131,11 +131,13 @@ class Safari:
         loads, narrow = Loads.of_shares(described), narrowness(described)
         reward = Reward(Critic(described, loads, self.ridge), self.control_variate)
         generator = stream(self.seed, "crowding", study.log.device)
-        if crowded := loads.with_hinges(study.experience, reward.unexplained, generator):
+        has_crowds = int(study.log.heads.max()) > 1
+        crowded = has_crowds and loads.with_hinges(study.experience, reward.unexplained, generator)
+        if crowded:
             reward = Reward(Critic(described, crowded, self.ridge), self.control_variate)
         planner = self._planner(study, reward, narrow, splits=bool(crowded))
         plan = planner.solve(monitor)
-        if not crowded and planner.herds(plan):
+        if has_crowds and not crowded and planner.herds(plan):
             planner = self._planner(study, reward, narrow, splits=True)
             plan = planner.solve(monitor)
 

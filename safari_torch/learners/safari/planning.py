@@ -1,5 +1,6 @@
 """Pessimistic value iteration on the critic's posteriors."""
 
+import math
 from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
@@ -67,7 +68,10 @@ class Planner:
 
     def solve(self, monitor: Monitor | None = None) -> Row:
         """The plan, from step 0. An ongoing log's is one row."""
-        backward_induction(self, self.head, self._steps(monitor or Monitor()), monitor)
+        # The best of A noisy values is lucky by up to √(2 ln A) deviations, and backups add that up.
+        luck = max(1.0, 2 * math.log(self.experience.n_actions)) ** 0.5
+        head = self.head.but(beta=luck * self.head.beta)
+        backward_induction(self, head, self._steps(monitor or Monitor()), monitor)
         plan = Row(*(torch.stack(column[::-1]) for column in zip(*self.rows, strict=True)))
         plan.scales[:, 1] /= self.later.noise.clamp_min(1e-30)
         if self.experience.horizon is not None:

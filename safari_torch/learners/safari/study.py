@@ -64,6 +64,7 @@ def study_log(
     lengthscale: float | None = None,
     standardize: bool = True,
     mean_field: bool = True,
+    neighbours: bool = True,
 ) -> Study:
     """Clean the log, lay it out, and fit the encoder."""
     steps = resolve_horizon(log, horizon)
@@ -100,7 +101,7 @@ def study_log(
     learned = min(CONSTANTS.block, int(experience.acted.sum()) // CONSTANTS.rows_per_feature)
     if mean_field:
         # In a small log, neighbours would only help the network to memorise rows.
-        pairs = learned >= CONSTANTS.block // 2
+        pairs = neighbours and learned >= CONSTANTS.block // 2
         encoder = _with_mean_field(encoder, states, experience, pairs, generator)
     inputs = by_blocks(lambda *block: encoder(*block)[0], states, counts, width=counts.shape[1])
     return Study(log, fields, experience, encoder, Inputs(*inputs), generator, is_deep, learned)

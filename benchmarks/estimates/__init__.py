@@ -1,0 +1,1 @@
+"""How often the estimate from a log is right."""

@@ -1,0 +1,128 @@
+"""The logs that the estimate is tried on, and the true gain of a policy on each."""
+
+from typing import NamedTuple
+
+import torch
+
+from safari_torch.envs.actors import follow
+from safari_torch.runtime.seeding import derive_seed
+
+from exam import outside, tables
+from exam.pairs import PAIRS, Pair, table
+
+PLAYED_MOVES, LIFETIME = 300_000, 400
+
+
+class Kind(NamedTuple):
+    """`plain` marks where a two-way regression on the next reward finds the true gain."""
+
+    name: str
+    pairs: list[Pair]
+    runs: int
+    learner: str = "default"
+    plain: bool = False
+
+
+class Faint(tables.Shops):
+    """The promotion's effect is scaled by `strength`, and costs `fee` more."""
+
+    def __init__(self, seed, given, strength, fee=0.0, **options):
+        super().__init__(seed, given, **options)
+        self.strength, self.fee = strength, fee
+
+    def effect(self, states):
+        return self.strength * super().effect(states) - self.fee
+
+
+class Mailing(tables.Table):
+    """One letter or none for each customer. Keen ones get it more often, and gain more from it."""
+
+    n_actions, n_features = 2, 3
+
+    def __init__(self, seed, strength, n_agents=8000):
+        super().__init__(seed, n_agents, 1)
+        self.strength = strength
+
+    def start(self, shape):
+        return self.normal(*shape, 3)
+
+    def lift(self, states):
+        return self.strength * (states[..., 0].tanh() + self.dials[0] - 0.5)
+
+    def move(self, states, actions, step):
+        usual = (states[..., 0] * states[..., 1]).abs() + states[..., 2] + self.level
+        return states, usual + actions * self.lift(states), True
+
+    def best(self, states):
+        return (self.lift(states) > 0).long()
+
+    def habit(self, states, step):
+        return 0.1 + 0.8 * torch.sigmoid(2 * (states[..., 0] * states[..., 1]).abs() - 2)
+
+
+def with_propensities(log, seed):
+    chances = Mailing(seed, 0).habit(log.observations[:, :-1], 0)
+    return log.but(propensities=chances.where(log.actions == 1, 1 - chances)).one_by_one()
+
+
+def _exam(name, runs, plain=False):
+    return Kind(name, [PAIRS[name]], runs, plain=plain)
+
+
+def _own(name, runs, make, *arguments, learner="default", plain=True, **options):
+    return Kind(name, [table(name, make, *arguments, **options)], runs, learner, plain)
+
+
+def _episodic(name, modules, sealed):
+    pairs = [pair for pair in PAIRS.values() if not pair.is_table and pair.sealed == sealed]
+    return Kind(
+        name, [pair for pair in pairs if any(m in pair.make.__module__ for m in modules)], 3
+    )
+
+
+KINDS = (
+    _exam("shops in fixed arms", 10),
+    _exam("shops in a roll-out", 10, True),
+    _exam("shops with wild cells", 10),
+    _exam("rare offers", 10, True),
+    _exam("failing machines", 12),
+    _exam("subscribers", 12),
+    _own("no effect, fixed arms", 16, Faint, "arms", 0, plain=False),
+    _own("no effect, roll-out", 16, Faint, "rollout", 0),
+    _own("a loss at weekends, by CQL", 16, Faint, "weekends", 0, 0.15, learner="CQL"),
+    _own("no effect, by CQL", 12, Faint, "coins", 0, learner="CQL"),
+    _own("a faint effect at weekends", 24, Faint, "weekends", 0.12),
+    _own("a mailing", 12, Mailing, 0.3, plain=False, spoil=with_propensities),
+    _own("a mailing with no effect", 12, Mailing, 0, plain=False, spoil=with_propensities),
+    _episodic("the built-in tasks", ["safari_torch"], False),
+    _episodic("other episodic tasks", ["episodic", "crowds"], False),
+    _episodic("outside simulators", [outside.__name__], False),
+    _exam("shops by habit, heavy tails", 12, True),
+    _exam("shops by season", 12, True),
+    _exam("clogging filters", 12),
+    _exam("retention offers", 12),
+    _own("no effect, habit", 12, Faint, "habit", 0, tails=True, sealed=True),
+    _own("no effect, season", 12, Faint, "season", 0, n_agents=30, sealed=True),
+    _own("a faint effect, habit", 12, Faint, "habit", 0.15, tails=True, sealed=True),
+    _episodic("sealed episodic tasks", ["episodic", "crowds"], True),
+    _episodic("sealed outside simulators", [outside.__name__], True),
+)
+
+
+def true_gain(sitting, policy, played):
+    """In the estimate's units. `played` is the policy's return in the exam."""
+    pair, log = sitting.pair, sitting.log
+    if not pair.is_table:
+        # The exam divides by all the agents that a task has, and a log by its mean head count.
+        return (played - sitting.yardsticks["log"]) * log.n_agents / log.head_count
+    task = pair.make(sitting.seed)
+    habit, logged = task.logging_policy(pair.log), task.horizon
+    if logged > 1:  # For the long run, a cohort is followed to its end.
+        task.horizon = LIFETIME // logged * logged
+        task.joins = lambda shape: torch.zeros(shape, dtype=torch.long)
+    episodes = max(2, PLAYED_MOVES // (task.horizon * task.n_agents))
+    totals = []
+    for actor in (follow(policy), lambda view, g: habit(view._replace(step=view.step % logged), g)):
+        run = task.rollout(actor, episodes, derive_seed(sitting.seed, "evaluation"))
+        totals.append(float(run.rewards[run.acted].double().sum()))
+    return (totals[0] - totals[1]) / int(run.heads.sum())

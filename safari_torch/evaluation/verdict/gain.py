@@ -1,0 +1,228 @@
+"""A policy's gain over the log's, by double reinforcement learning with balancing weights.
+
+The gain is `Σ_h E_log[V^π_h(ω) - Q^π_h(ω, a)]`, by the performance difference lemma. With
+`Q^π_h = w_h·x`, `w_h = w + M·w_{h+1}`, where w predicts the reward and M the next features under the
+policy. The Riesz representer α is the least weighting of the logged moves that gives them the
+policy's mean features. The estimate is right if either the model or α is, and its error is
+`Σ α · residual`.
+"""
+
+import copy
+import math
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from safari_torch.evaluation.verdict.errors import Error, Term, clustered
+from safari_torch.evaluation.verdict.opinions import Opinions
+from safari_torch.evaluation.verdict.panel import Panel, group_means, group_sums
+from safari_torch.evaluation.verdict.regressions import RIDGE, SURELY, Linear, ridges
+from safari_torch.evaluation.verdict.rewards import Rewards
+from safari_torch.evaluation.verdict.sieve import Sieve
+
+LONGEST = 256  # Steps that stand for the long run
+FIXED = 0.05  # A feature with a smaller share of its variance within agents is a trait.
+LEAST_NOISE = 1e-4
+RANK = 8  # Of the values whose errors are followed
+
+
+class Gain:
+    """Figures are in the panel's reward unit.
+
+    Attributes:
+        used: `[D]`, the features that the model has.
+        looks_ahead: Whether agents can end, or actions move the states.
+        value: The gain. `modelled` is that before any logged propensities correct it.
+    """
+
+    def __init__(self, panel: Panel, opinions: Opinions) -> None:
+        self.panel, self.opinions, self.sieve = panel, opinions, Sieve(panel, opinions)
+        logged, chosen, following, paid = self.sieve.moves()
+        self.rewards, self.changes = Rewards(panel, self.sieve, paid), chosen.sub_(logged)
+        self.steps, known = panel.rows.step * panel.is_episodic, panel.known
+        self.targets = group_sums(self.changes * panel.weights[:, None], self.steps)
+        logged, following = logged[known], following[known]
+        if panel.is_episodic and not panel.experience.agents_end and len(logged):
+            for features in (logged, following):  # The policy cannot change what step it is.
+                features -= group_means(features, self.steps[known])
+        folds = panel.folds(panel.rows)[known]
+        self.transition = Linear(logged, following, folds, ridges(self.sieve.is_plain))
+        moves_states = self.transition.needs(~self.sieve.of_state, self.sieve.is_linear)
+        self.looks_ahead = panel.experience.agents_end or moves_states
+        self.everything = torch.ones_like(self.sieve.is_plain)
+        self.unfixed = self.everything.double().diag()
+        if self.looks_ahead and not panel.is_episodic and not panel.experience.agents_end:
+            self.unfixed = _without_traits(following, panel.rows.agent[known])
+        self._settle(self.everything)
+
+    def simplified(self) -> Gain:
+        """The gain by a model in which each action's effect is linear in the state."""
+        simple = copy.copy(self)
+        for name in ("representer", "terms", "regrets", "error", "unsupported"):
+            vars(simple).pop(name, None)
+        simple._settle(self.sieve.is_simple)
+        return simple
+
+    def simplest(self) -> Gain:
+        """The simple model is sharper, so it is used where neither an F-test nor Hausman's test
+        speaks against it, and the log could have shown that it is wrong."""
+        rewards = self.rewards
+        if self.looks_ahead or rewards.carries or self.weighted:
+            return self
+        if rewards.fit.needs(~rewards.among(self.sieve.is_simple)):
+            return self
+        simple = self.simplified()
+        wide, narrow = self.error.standard, simple.error.standard
+        (full, *_), (plain, *_) = self.terms, simple.terms
+        apart = clustered(self.panel, [full._replace(weights=full.weights - plain.weights)])
+        agrees = abs(self.value - simple.value) < apart.reach(10)
+        return simple if agrees and wide < SURELY * narrow else self
+
+    @property
+    def choices(self) -> int:
+        """How many of the model's weights an action changes."""
+        return int((self.used & ~self.sieve.of_state).sum())
+
+    def _settle(self, used: Tensor) -> None:
+        self.used = used
+        with torch.enable_grad():
+            parts = [x.clone().requires_grad_() for x in self._model(used)]
+            value = self._value(*parts)
+            self.slopes = torch.autograd.grad(value, parts, materialize_grads=True)
+        self.modelled = float(value.detach())
+        self.weighted = self._by_propensities()
+        self.value = self.modelled + sum(float(term.scores.sum()) for term in self.weighted)
+
+    def without(self, features: Tensor) -> float:
+        """The gain by a model that lacks some `features` `[D]`."""
+        return float(self._value(*self._model(self.used & ~features)))
+
+    @property
+    def at_once(self) -> float:
+        """The part of the gain that comes in the step of each action."""
+        weights = self.rewards.weights(self.used)[: self.targets.shape[1]]
+        return float(self.targets.sum(0) @ weights)
+
+    @cached_property
+    def representer(self) -> Tensor:
+        return self.rewards.fit.solve(self.slopes[1], self.rewards.among(self.used))
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """The errors from the rewards, and from where the moves led."""
+        terms = [self.rewards.term(self.representer)]
+        if self.looks_ahead:
+            fit, (weights, values) = self.transition, self._representers
+            units = self.panel.rows.at(self.panel.known)
+            terms.append(Term(units, fit.inputs @ weights, fit.residuals(values)))
+        return terms + self.weighted
+
+    @cached_property
+    def regrets(self) -> Tensor:
+        """`[N]`: `V^π(ω) - Q^π(ω, a)`."""
+        return (self.changes * self.slopes[0][self.steps]).sum(1)
+
+    @cached_property
+    def error(self) -> Error:
+        """From the units' scatter, and from what the log does not support."""
+        panel, spread = self.panel, self.regrets - group_means(self.regrets, self.steps)
+        found = clustered(panel, [*self.terms, Term(panel.rows, panel.weights, spread)])
+        return found._replace(standard=math.hypot(found.standard, self.unsupported))
+
+    @cached_property
+    def unsupported(self) -> float:
+        """The standard error from what no weighting of the log can balance, by the ridge's prior."""
+        own, rewards = self.sieve.of_action, self.rewards
+        variance = (rewards.fit.ridges * self.representer**2)[: len(own)][own].sum()
+        # A reward that never varies says nothing of what an unseen action would pay.
+        variance *= self.terms[0].noise.clamp_min(LEAST_NOISE)
+        if self.looks_ahead:
+            # A feature of the last step alone has no move to be seen in, and needs none.
+            paid, led = (
+                x.gram.diagonal()[: len(own)] > 2 * RIDGE for x in (rewards.fit, self.transition)
+            )
+            own = own & (led | ~paid)
+            weights = self._representers[0][own].square()
+            variance += self.transition.ridges[own] @ weights @ self.terms[1].noise
+        return float(variance.sqrt())
+
+    @property
+    def is_coupled(self) -> bool:
+        """Whether agents may affect each other, as far as the log can show that."""
+        of_team, rewards = self.sieve.of_team, self.rewards
+        return self.panel.sees_teams and (
+            not self.panel.own_rewards
+            or rewards.fit.needs(~rewards.among(~of_team))
+            or self.transition.needs(of_team, self.sieve.is_linear)
+        )
+
+    def _by_propensities(self) -> list[Term]:
+        """The residuals, weighted by the part of `π / p - 1` that the features cannot express."""
+        panel, rewards, fit = self.panel, self.rewards, self.transition
+        if panel.propensities is None:
+            return []
+        chances = self.opinions.chances.flatten(0, 1)[panel.slot, panel.action]
+        weights = paid = panel.weights * (chances / panel.propensities - 1)
+        if not panel.own_rewards:
+            heads = panel.experience.acted.sum(-1).flatten()
+            paid = heads.double().zero_().index_add_(0, panel.team, weights).mul_(heads)[heads > 0]
+        terms = [Term(panel.paid, rewards.fit.beyond(paid), rewards.fit.beyond(rewards.targets))]
+        if self.looks_ahead:
+            values = self.slopes[0][(self.steps[panel.known] + 1) * panel.is_episodic]
+            left = (fit.beyond(fit.targets) * values).sum(1)
+            terms.append(Term(panel.rows.at(panel.known), fit.beyond(weights[panel.known]), left))
+        return terms
+
+    @cached_property
+    def _representers(self) -> tuple[Tensor, Tensor]:
+        """`[D, rank]` each: the slope by M is `G · first @ second.T`."""
+        fit = self.transition
+        left = fit.targets[:: 1 + len(fit.targets) // 8192]
+        left = left - fit.inputs[:: 1 + len(fit.targets) // 8192] @ fit.solve(fit.moment)
+        # In these axes, a direction's size is its share of the error.
+        before = torch.linalg.cholesky(fit.gram)
+        after = torch.linalg.cholesky(left.T @ left + 1e-6 * self.everything.double().diag())
+        slope = torch.linalg.solve_triangular(before, self.slopes[2] @ after, upper=False)
+        first, sizes, second = torch.linalg.svd(slope)
+        return (
+            torch.linalg.solve_triangular(before.T, (first * sizes)[:, :RANK], upper=True),
+            torch.linalg.solve_triangular(after.T, second[:RANK].T, upper=True),
+        )
+
+    def _model(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        ahead = self.transition.solve(self.transition.moment, features) * features
+        return self.targets, self.rewards.weights(features), ahead
+
+    def _value(self, targets: Tensor, weights: Tensor, ahead: Tensor) -> Tensor:
+        rewards, is_episodic = self.rewards, self.panel.is_episodic
+        steps = len(targets) if is_episodic else min(2 * self.panel.steps, LONGEST)
+        shifts, ahead = [targets[0]], ahead @ self.unfixed * self.looks_ahead
+        for step in range(1, steps if is_episodic or self.looks_ahead else 1):
+            shifts.append(shifts[-1] @ ahead + (targets[step] if is_episodic else 0))
+        shift = torch.stack(shifts)
+        left = steps - torch.arange(len(shift), device=shift.device)
+        gains = shift @ weights[: shift.shape[1]]
+        if rewards.carries:
+            carry = weights[rewards.lagged.stop].clamp(0, 1)
+            lasts = torch.cat([carry[None] * 0, (carry ** torch.arange(steps, device=left.device))])
+            lasts = lasts.cumsum(0)
+            later = shift[:, rewards.columns[rewards.lagged]] @ weights[rewards.lagged]
+            gains = lasts[left] * gains + lasts[left - 1] * later
+        # Fading out over the long run settles the cycles that a periodic task sets off.
+        return gains.sum() if is_episodic else gains @ (2 * left / steps).clamp_max(1).double()
+
+
+def _without_traits(features: Tensor, agents: Tensor) -> Tensor:
+    """`[D, D]`: takes out of a value what never changes for an agent.
+
+    That part is the same after any action, but summed over the long run it would drown the rest.
+    """
+    centred = features - features.mean(0)
+    within = centred - group_means(centred, agents)
+    total = centred.T @ centred
+    sizes, axes = torch.linalg.eigh(total)
+    axes = axes[:, sizes > 1] / sizes[sizes > 1].sqrt()
+    shares, turns = torch.linalg.eigh(axes.T @ (within.T @ within) @ axes)
+    traits = axes @ turns[:, shares < FIXED]
+    return torch.eye(len(total), dtype=total.dtype, device=total.device) - traits @ traits.T @ total

@@ -1,0 +1,119 @@
+"""From a gain and its standard error to an interval, by the checks that may widen it."""
+
+import math
+from dataclasses import dataclass, field
+
+from safari_torch.evaluation.verdict.gain import Gain
+from safari_torch.evaluation.verdict.optimism import Optimism
+from safari_torch.evaluation.verdict.placebos import earlier_effect, has_streaks, use_of_states
+
+BEST_SHARE = 0.01  # Of the log's episodes
+
+
+@dataclass
+class Interval:
+    """Of the gain, in the log's reward units.
+
+    Attributes:
+        checks: By name, what a check found, or `None` if it passed.
+    """
+
+    gain: float
+    low: float
+    high: float
+    checks: dict[str, str | None] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, found: Gain) -> Interval:
+        unit = found.panel.experience.unit
+        gain, margin = unit * found.value, unit * found.error.margin
+        interval = cls(gain, gain - margin, gain + margin)
+        interval._check_model(found, margin)
+        interval._check_causes(found)
+        interval._check_support(found)
+        return interval
+
+    def needs_refit(self, found: Gain) -> bool:
+        """Whether the policy's optimism could matter.
+
+        With k weights to choose by, it is at most √k errors (Scheffé), and about k / z of them
+        for a gain of z errors (Stein).
+        """
+        error = found.error.standard * found.panel.experience.unit
+        widening = found.value * found.panel.experience.unit - 2 * error - self.low
+        is_clear = found.value > found.choices * found.error.standard
+        return not is_clear and widening < error * found.choices**0.5
+
+    def discount(self, found: Gain, optimism: Optimism, moves: int) -> None:
+        """Allow for a policy that was chosen on this very log.
+
+        Its optimism shrinks with the log's `moves`: as 1/n for a real effect, and as 1/√n for
+        noise. At the least, the policy may be the luckiest of the actions.
+        """
+        experience, error = found.panel.experience, found.error
+        luck = experience.unit * (error.reach(experience.n_actions) - error.margin)
+        share = optimism.moves / moves
+        self.low -= max(luck, optimism.size * share**0.5)
+        if optimism.is_sure:
+            self.gain -= optimism.size * share**0.5
+            self.high -= optimism.size * share
+
+    def _check_model(self, found: Gain, margin: float) -> None:
+        coarse = found.without(~found.sieve.is_coarse)
+        change = found.panel.experience.unit * (coarse - found.modelled)
+        self.low, self.high = self.low + min(change, 0), self.high + max(change, 0)
+        rewards, expected = found.rewards, found.opinions.expected
+        # The policy's own model may widen a gain's interval, but has no say against a loss.
+        if expected is not None and self.gain > 0 and found.used.all() and not found.weighted:
+            self.low, self.high = min(self.low, expected), max(self.high, expected)
+            change = max(abs(change), abs(expected - self.gain) - margin)
+        overfits = rewards.residuals.norm() > 2**0.5 * rewards.fit.beyond(rewards.targets).norm()
+        self.checks["model"] = (
+            "the judge's model predicts held-out rewards badly"
+            if overfits
+            else "other models give another gain"
+            if abs(change) > margin / 2
+            else None
+        )
+
+    def _check_causes(self, found: Gain) -> None:
+        self.checks |= dict.fromkeys(("earlier rewards", "hidden causes"))
+        if found.panel.propensities is not None:
+            return
+        unit = found.panel.experience.unit
+        if effect := unit * earlier_effect(found):
+            self.low, self.high = self.low - max(effect, 0), self.high - min(effect, 0)
+            self.checks["earlier rewards"] = "actions seem to change the rewards before them"
+        if not (found.rewards.carries or has_streaks(found)):
+            return
+        # Equal selection (Altonji, Elder and Taber): the log may gain as much by what it does not
+        # show as by what it does, and the policy would lose that.
+        lost = unit * max(0.0, use_of_states(found))
+        if lost > (self.high - self.low) / 10:
+            self.checks["hidden causes"] = (
+                "the log's decisions may rely on something lasting that the states do not show"
+            )
+        self.low, self.gain = self.low - lost, self.gain - lost / 2
+
+    def _check_support(self, found: Gain) -> None:
+        is_thin = 2 * found.unsupported > found.error.standard
+        thin = "the log hardly ever shows some of the policy's choices"
+        self.checks["support"] = thin if is_thin else None
+        if not found.is_coupled:
+            return
+        panel = found.panel
+        log, horizon = panel.log, panel.experience.horizon
+        returns = log.returns(horizon)[log.active.any(1)]
+        if not panel.by_episode:
+            returns = log.team_rewards[log.active] * (horizon or 1)
+        sign = math.copysign(1, self.gain)
+        shown = float((sign * (returns - returns.mean())).quantile(1 - BEST_SHARE))
+        if not 0 < shown < abs(self.gain):
+            return
+        # No logged team went so far, and agents may get in each other's way. So the near end
+        # claims what the log has shown, and the estimate is the geometric mean of the two.
+        near, far = sorted(sign * end for end in (self.low, self.high))
+        near = min(near, near * shown / abs(self.gain))
+        self.low, self.high = sorted((sign * near, sign * (far + abs(self.gain) - shown)))
+        self.gain = sign * math.sqrt(shown * abs(self.gain))
+        self.checks["support"] = "the policy takes the population beyond all that the log shows"

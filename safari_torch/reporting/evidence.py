@@ -1,0 +1,66 @@
+"""What stands behind a verdict, in words. Changes in a log of costs are shown as costs."""
+
+from typing import Any
+
+SHOWN_ACTIONS = 4
+PARTS = {
+    "from_targeting": "choosing for whom",
+    "from_later_steps": "later steps",
+    "from_corrections": "corrections",
+}
+
+
+def evidence(found: dict[str, Any], totals: dict[str, Any]) -> list[tuple[str, str]]:
+    """Lines by name, from an estimate's `metrics`. Without checks there are none."""
+    if not found.get("checks"):
+        return []
+    sign, unit = (-1, "cost") if totals.get("cost") else (1, "reward")
+    change, per = [], " a step" * bool(totals.get("per_step"))
+    if found["gain_percent"] is not None:
+        change.append(f"{sign * found['gain_percent']:+.1f}%")
+    if found["population_gain"] is not None:
+        change.append(f"{sign * found['population_gain']:+.5g}{per} for all agents together")
+    passed = [name for name, finding in found["checks"].items() if finding is None]
+    return [
+        ("change", ", or ".join(change)),
+        *_comparison(found["comparison"], sign, unit),
+        ("hidden cause", _sensitivity(found["sensitivity"], unit)),
+        ("checks passed", ", ".join(passed)),
+        *(("check failed", f"{name}: {text}") for name, text in found["checks"].items() if text),
+    ]
+
+
+def _comparison(plain: dict[str, Any], sign: int, unit: str) -> list[tuple[str, str]]:
+    lines = []
+    for row in plain["actions"][:SHOWN_ACTIONS]:
+        low, high = sorted((sign * row["low"], sign * row["high"]))
+        lines.append(
+            f"{row['action']!r} in place of {plain['against']!r} changes the next {unit} by "
+            f"{sign * row['difference']:+.3g} (90% interval {low:+.3g} to {high:+.3g})"
+        )
+    whole = sum(abs(plain[key]) for key in ("from_mix", *PARTS))
+    more = [
+        f"{sign * plain[key]:+.3g} from {name}"
+        for key, name in PARTS.items()
+        if abs(plain[key]) > whole / 100
+    ]
+    lines.append(
+        f"by that alone the policy's mix of actions gives {sign * plain['from_mix']:+.3g}"
+        + f"; the estimate adds {', and '.join(more)}" * bool(more)
+    )
+    return [("compared" if at == 0 else "", line) for at, line in enumerate(lines)]
+
+
+def _sensitivity(strength: dict[str, Any] | None, unit: str) -> str:
+    if strength is None:
+        return ""
+    text = (
+        f"to undo the verdict, it must explain {strength['needed']:.1%} of what is left of both "
+        f"the decisions and the {unit}s"
+    )
+    if column := strength["strongest"]:
+        text += (
+            f"; the strongest logged column, {column['column']!r}, explains "
+            f"{column['of_actions']:.1%} and {column['of_rewards']:.1%}"
+        )
+    return text
