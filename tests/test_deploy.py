@@ -14,9 +14,13 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
+from gpytorch import kernels
 
-from safari_torch import SafariError, load_policy, load_trajectories, recommend
+from safari_torch import Safari, SafariError, load_policy, load_trajectories, recommend
+from safari_torch.baselines.cloning import Cloning
 from safari_torch.deployment.export import INPUTS, export
+from safari_torch.deployment.kernels import PlainKernel
+from safari_torch.embeddings.kernels import make_kernel
 
 from commands import command
 from test_policies import fitted
@@ -255,6 +259,57 @@ def test_exports_act_the_same_for_any_number_of_agents(name, tmp_path):
         (found,) = session.run(None, dict(zip(INPUTS, map(np.asarray, inputs), strict=True)))
         np.testing.assert_allclose(found, expected, atol=1e-4)
         np.testing.assert_allclose(program(*inputs), expected, atol=1e-4)
+
+
+def summed():
+    scaled = kernels.ScaleKernel(kernels.MaternKernel(1.5, active_dims=[1]))
+    return scaled + kernels.RQKernel(ard_num_dims=2) * kernels.RBFKernel(active_dims=[0])
+
+
+@pytest.mark.parametrize("make", [summed, lambda: make_kernel("ntk")], ids=["summed", "ntk"])
+def test_other_kernels_export(make, tmp_path):
+    kernel, log = make().double(), sign_log(20, own_rewards=True)
+    left, right = 3 * log.observations[0, :, 0], log.observations[1, :, 1]
+    torch.testing.assert_close(PlainKernel(kernel)(left, right), kernel(left, right).to_dense())
+    torch.testing.assert_close(PlainKernel(kernel)(left, diag=True), kernel(left, diag=True))
+    policy = Safari(kernel, effort=0.01).fit(log)
+    export(policy, tmp_path / "policy.onnx", tmp_path / "policy.pt2")
+    assert (tmp_path / "policy.onnx").exists()
+
+
+def test_an_export_that_acts_otherwise_is_not_written(tmp_path, monkeypatch):
+    policy = Cloning(effort=1e-4, seed=1).fit(sign_log(20))
+    monkeypatch.setattr(policy.__class__, "probabilities", lambda *_, **__: torch.zeros(2))
+    with pytest.raises(SafariError, match="acts otherwise than the policy"):
+        export(policy, tmp_path / "policy.onnx", tmp_path / "policy.pt2")
+    assert not list(tmp_path.iterdir())
+
+
+def test_keys_of_several_columns_are_written_back():
+    random = np.random.default_rng(0)
+    keys = pd.MultiIndex.from_product([range(40), ["a/b", "a"], ["b/c", "c", '"']])
+    table = keys.to_frame(index=False, name=["step", "site", "unit"])
+    table["x"], table["price"] = random.normal(size=240), random.choice([5, 10], 240)
+    table["channel"] = random.choice(["e/mail", "post"], 240)
+    table["reward"] = (table["price"] == 10) * 1.0 + (table["channel"] == "e/mail")
+    columns = {"agent": ["site", "unit"], "action": ["price", "channel"]}
+    log = load_trajectories(table, columns=columns)
+    assert (log.n_agents, log.n_features) == (6, 1)
+    assert log.labels.actions == ['5/"e/mail"', "5/post", '10/"e/mail"', "10/post"]
+    policy, today = Safari(effort=0.01).fit(log), table[:6][["unit", "x", "site"]]
+    found = recommend(policy, today).to_pandas()
+    assert list(found)[:5] == ["site", "unit", "price", "channel", "probability"]
+    assert (
+        found[["site", "unit"]].to_numpy().tolist() == today[["site", "unit"]].to_numpy().tolist()
+    )
+    assert set(zip(found["price"], found["channel"], strict=True)) == {("10", "e/mail")}
+    assert torch.equal(load_trajectories(table, like=policy.labels).actions, log.actions)
+    with pytest.raises(SafariError, match="no column 'unit'"):
+        recommend(policy, today[["x", "site"]])
+    with pytest.raises(SafariError, match="'channel', row 3 is empty"):
+        load_trajectories(
+            table.assign(channel=table["channel"].mask(table.index == 2)), columns=columns
+        )
 
 
 def test_an_exact_policy_is_not_exported(tmp_path):

@@ -81,3 +81,30 @@ def test_the_papers_files_share_one_action(tmp_path):
     (tmp_path / "rewards.txt").write_text("[1, 2, 3]\n[1, 2")
     with pytest.raises(SafariError, match=r"rewards\.txt"):
         load_trajectories(tmp_path)
+
+
+def test_epymarls_rewards_are_each_agents_own(tmp_path):
+    rewards = np.arange(24.0).reshape(2, 4, 3)
+    with h5py.File(tmp_path / "log.h5", "w") as file:
+        file.update(obs=np.ones((2, 4, 3, 2)), actions=np.ones((2, 4, 3, 1), int), reward=rewards)
+        file.update(terminated=np.zeros((2, 4, 1)), filled=np.ones((2, 4, 1)))
+    assert load_trajectories(tmp_path / "log.h5").rewards.tolist() == rewards[:, :3].tolist()
+
+
+def test_minaris_episodes_are_one_agent_each(tmp_path):
+    (tmp_path / "data").mkdir()
+    with h5py.File(tmp_path / "data" / "main_data.hdf5", "w") as file:
+        for number, steps in ((10, 2), (2, 3)):
+            episode, last = file.create_group(f"episode_{number}"), np.arange(steps) == steps - 1
+            episode["observations/place"] = np.full((steps + 1, 2, 2), number, np.uint8)
+            episode["observations/clock"] = np.arange(steps + 1)
+            episode.update(actions=np.arange(steps), rewards=np.ones(steps))
+            episode.update(terminations=last & (number == 10), truncations=last & (number == 2))
+    log = load_trajectories(tmp_path)
+    assert log.actions[..., 0].tolist() == [[0, 1, 2], [0, 1, -1]]
+    assert log.observations[0, 3, 0].tolist() == [3, 2, 2, 2, 2]
+    assert (log.returns().tolist(), log.terminated.any(1).tolist()) == ([3, 2], [False, True])
+    with h5py.File(tmp_path / "data" / "main_data.hdf5", "a") as file:
+        del file["episode_2/rewards"]
+    with pytest.raises(SafariError, match="episode_2 has no array named rewards"):
+        load_trajectories(tmp_path)

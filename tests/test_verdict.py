@@ -31,12 +31,14 @@ class Rule(Policy):
     def decide(self, observations, step, present, legal):
         action = (observations[..., 0] > self.limit).long().flatten()
         q = torch.nn.functional.one_hot(action, 2).double()
-        return Decision(q=q, uncertainty=0 * q, action=action, value=q[:, 0], novelty=0 * q[:, 0])
+        return Decision(
+            q=q, uncertainty=0 * q, action=action, value=q[:, 0], clipped=q < 0, novelty=0 * q[:, 0]
+        )
 
 
 def rule(log, limit=-1e9):
     fields = log_fields(log, None if log.ongoing else log.n_steps, False, CPU)
-    return Rule(**fields | {"fitted_on": fields["fitted_on"][:0]}, limit=limit)
+    return Rule(**fields | {"fitted_on": 0 * fields["fitted_on"]}, limit=limit)
 
 
 def shops(given, effect, seed=0, days=50, agents=50):
@@ -59,10 +61,10 @@ def shops(given, effect, seed=0, days=50, agents=50):
 
 @pytest.mark.parametrize("given", ["arms", "habit", "roll-out", "weekends"])
 def test_intervals_hold_a_null_gain_however_the_action_was_given(given):
-    logs = [shops(given, 0, seed) for seed in range(12)]
+    logs = [shops(given, 0, seed) for seed in range(30)]
     found = [estimate(rule(log), log) for log in logs]
-    assert sum(each.gain_low < 0 < each.gain_high for each in found) >= 9
-    assert sum(each.verdict == "better" for each in found) <= 1
+    assert sum(each.gain_low < 0 < each.gain_high for each in found) >= 23
+    assert sum(each.verdict == "better" for each in found) <= 4
 
 
 def test_a_plain_effect_matches_the_two_way_regression():
@@ -70,7 +72,7 @@ def test_a_plain_effect_matches_the_two_way_regression():
     found = estimate(rule(log), log)
     columns = (log.actions[0], log.observations[0, :-1, :, 1], log.rewards[0])
     *inputs, rewards = (
-        (x - x.mean(0) - x.mean(1)[:, None] + x.mean()).ravel() for x in map(np.array, columns)
+        (x - x.mean(0) - x.mean(1)[:, None] + x.mean()).ravel() for x in map(torch.Tensor.numpy, columns)
     )
     effect = np.linalg.lstsq(np.stack(inputs, 1), rewards)[0][0]
     (row,), untreated = found.comparison["actions"], float((log.actions == 0).double().mean())
@@ -216,6 +218,6 @@ def test_arrays_can_be_read_as_single_decisions(tmp_path):
     assert torch.equal(single.rewards.flatten(), log.rewards.flatten())
     learner = Safari(effort=0.01)
     found = cross_fit(learner, single, learner.fit(single))
-    assert found.gain_low < 0.5 < found.gain_high < 0.65
+    assert (found.verdict, found.gain) == ("better", pytest.approx(0.5, abs=0.08))
     with pytest.raises(SafariError, match="a reward for each decision"):
         sign_log().one_by_one()

@@ -35,4 +35,4 @@ class Cloning:
         def loss(network: ActionNetwork, _: ActionNetwork, batch: Batch) -> Tensor:
             return batch.surprise(network(batch.inputs, batch.steps))
 
-        return fit_network(Batches(study, self.effort, monitor.pool), loss, monitor)
+        return fit_network(Batches(study, self.effort, monitor), loss, monitor)

@@ -49,7 +49,7 @@ class ConservativeQ:
             seed=self.seed,
             device=self.device,
         )
-        experience, batches = study.experience, Batches(study, self.effort, monitor.pool)
+        experience, batches = study.experience, Batches(study, self.effort, monitor)
         # A shift would pay agents for staying or for leaving.
         centre = float(experience.rewards[experience.acted].mean()) * (not experience.agents_end)
         rewards = (experience.rewards - centre).flatten(0, 1).float()

@@ -22,8 +22,15 @@ def take_share(config: dict[str, Any], number: int, crowded: bool) -> torch.devi
     if threads:
         torch.set_num_threads(threads)
     device = resolve_device(config["device"])
-    if device.type == "cuda" and device.index is None:
-        return torch.device(
-            "cuda", int(os.environ.get("LOCAL_RANK", number)) % torch.cuda.device_count()
-        )
-    return device
+    if device.type != "cuda":
+        return device
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    count = torch.cuda.device_count() if device.index is None else 1
+    require(
+        ranks <= count,
+        f"torchrun started {ranks} processes here, but device={config['device']} has {count} "
+        f"GPU{'s' * (count > 1)}, and NCCL needs one each; "
+        f"use --nproc-per-node {count} or device=cpu",
+    )
+    turn = int(os.environ.get("LOCAL_RANK", number)) % count
+    return torch.device("cuda", turn if device.index is None else device.index)

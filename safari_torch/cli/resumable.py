@@ -25,11 +25,14 @@ class ResumableBoard(Board):
         super().__init__(folder, previewer, previews)
         self.period, self.pool, self.earlier_seconds = period, pool, 0.0
         self.names: Counter[str] = Counter()
+        self.unwritten: dict[Path, State] = {}
+        self.is_afresh = False  # Whether a decision was lost, and so all that built on it
 
     @contextmanager
     def stage(self, name: str) -> Iterator[Stage]:
         file, began = self._file(name), time.perf_counter() - self.preview_seconds
-        saved, notes = read_checkpoint(file) or (None, {"seconds": 0.0})
+        found = None if self.is_afresh else read_checkpoint(file)
+        saved, notes = found or (None, {"seconds": 0.0})
         self.earlier_seconds += notes["seconds"]
         if saved is not None:
             print(f"resuming from {file}", flush=True)
@@ -37,10 +40,24 @@ class ResumableBoard(Board):
 
         def save(state: State) -> None:
             seconds = notes["seconds"] + time.perf_counter() - self.preview_seconds - began
+            if self.unwritten:
+                file.unlink(missing_ok=True)
+            while self.unwritten:
+                write_checkpoint(*self.unwritten.popitem(), {})
             write_checkpoint(file, state, {"seconds": seconds, "board": self.drawn()})
 
         with SavedStage(self.pool.first(saved), save, self.period).guarded() as stage:
             yield stage
+
+    def settle(self, name: str, decided: Callable[[], State]) -> State | None:
+        file = self._file(name)
+        found = None if self.is_afresh else read_checkpoint(file)
+        state = found[0] if found else {key: value.cpu() for key, value in decided().items()}
+        if not found:
+            # Until there is a stage to resume, the folder stays free for another job.
+            self.unwritten[file], self.is_afresh = state, True
+        self.pool.first(state)
+        return found and state
 
     def remember(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
         file, began = self._file(name), time.perf_counter()
@@ -62,6 +79,9 @@ class Assistant(Monitor):
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
+
+    def settle(self, name: str, decided: Callable[[], State]) -> State | None:
+        return self.pool.first(None)
 
     @contextmanager
     def stage(self, name: str) -> Iterator[Stage]:

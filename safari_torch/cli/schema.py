@@ -234,6 +234,7 @@ def register() -> None:
         "sized": lambda full, small, _root_: small if _root_.small else full,
         # The paper plays 100 agents with the policies that it trained on 15.
         "trained_with": lambda agents: 15 if agents > 30 else agents,
+        "seed_unless": lambda shared: None if shared else 0,
         "log_uniform": _log_uniform,
         "identity": _identity,
     }

@@ -1,9 +1,11 @@
 """`safari-train`: compose a config with Hydra, and turn a user's mistakes into one line."""
 
+import json
 import math
 import os
 import re
 import sys
+import traceback
 from contextlib import closing, suppress
 from dataclasses import fields
 from pathlib import Path
@@ -20,7 +22,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from safari_torch.cli.folder import check_outside_runs, claimed, earlier_config, finished
 from safari_torch.cli.schema import register
-from safari_torch.cli.words import read_value
+from safari_torch.cli.words import read_value, tolerant_output
 from safari_torch.runtime.errors import LogError, SafariError, missing_extra, require
 from safari_torch.runtime.files import FAILURE, write_text
 from safari_torch.runtime.identity import INCIDENTAL, identity, named_code
@@ -30,6 +32,7 @@ OPEN_KEYS = ("env.kwargs.",)
 # Keys whose values are names, which may hold brackets or letters that Hydra wants quoted.
 NAME_KEYS = ("data.columns.", "data.sheet", "eval.known_before")
 TEXT_KEYS = (*NAME_KEYS, "data.path", "data.date_format", "hydra.run.dir", "hydra.sweep.dir")
+GPUS, GIVEN_GPUS = "CUDA_VISIBLE_DEVICES", "SAFARI_GIVEN_GPUS"
 HELP = {"-h", "--help"}
 PLUG_INS = {
     "hydra/launcher/joblib": ("hydra-joblib-launcher", "joblib"),
@@ -51,6 +54,8 @@ def main() -> None:
     register()
     # Hydra then raises its errors, instead of printing them with tracebacks.
     os.environ["HYDRA_FULL_ERROR"] = "1"
+    os.environ[GIVEN_GPUS] = json.dumps(os.environ.get(GPUS))
+    tolerant_output()
     sys.argv[1:] = map(respelled, sys.argv[1:])
     if HELP & set(sys.argv):
         print(_help())
@@ -63,6 +68,13 @@ def main() -> None:
         sys.exit(1)
     except MISTAKES as error:
         sys.exit(f"error: {one_line(error)}")
+    except ValueError as error:
+        # Optuna has no class of its own for a study without a finished trial.
+        if not any(x.name == "best_trial" for x in traceback.extract_tb(error.__traceback__)):
+            raise
+        sys.exit(
+            f"error: no trial gave its objective; each one's {FAILURE} or metrics.json says why"
+        )
 
 
 def _help() -> str:
@@ -173,7 +185,7 @@ def _run(config: DictConfig) -> float:
         raise
     found = metrics.get(plain["objective"])
     found = found["value"] if isinstance(found, dict) else found
-    return -math.inf if found is None else found
+    return math.nan if found is None else found  # Optuna takes that as a failed trial.
 
 
 def _restarted(config: dict[str, Any], folder: Path, overridden: bool) -> dict[str, Any]:
@@ -190,6 +202,13 @@ def _restarted(config: dict[str, Any], folder: Path, overridden: bool) -> dict[s
     return stored
 
 
+def _show_gpus() -> None:
+    """Undo submitit's local launcher, which hides the GPUs from a job that asked for none."""
+    os.environ.pop(GPUS, None)
+    if (given := json.loads(os.environ.get(GIVEN_GPUS, "null"))) is not None:
+        os.environ[GPUS] = given
+
+
 def _run_once(config: dict[str, Any], folder: Path, hydra: Any) -> dict[str, Any]:
     # A launcher's worker does not inherit the path to users' modules.
     sys.path.append(hydra.runtime.cwd)
@@ -203,12 +222,14 @@ def _run_once(config: dict[str, Any], folder: Path, hydra: Any) -> dict[str, Any
     if metrics := finished(folder, name):
         print(f"{folder} is finished already")
         return metrics
+    crowded = sweeping and hydra.launcher._target_.endswith("LocalLauncher")
+    if crowded and not hydra.launcher.gpus_per_node:
+        _show_gpus()
     from safari_torch.cli.job import Job  # These load torch, which takes seconds.
     from safari_torch.cli.resources import take_share
     from safari_torch.reporting.summary import summary
     from safari_torch.runtime.pool import joined
 
-    crowded = sweeping and hydra.launcher._target_.endswith("LocalLauncher")
     device = take_share(config, hydra.job.num if sweeping else 0, crowded)
     with joined(device) as pool, closing(Job(config, device, pool, sweeping)) as job:
         if pool.rank:

@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import io
 import re
 import sys
 from collections.abc import Callable
@@ -25,12 +26,19 @@ def command(run: Callable[[], None]) -> Callable[[], None]:
     def main() -> None:
         # Users' tasks and kernels are imported from where the command was typed.
         sys.path.append(str(Path.cwd()))
+        tolerant_output()
         try:
             run()
         except (SafariError, OSError) as error:
             sys.exit(f"error: {' '.join(str(error).split())}")
 
     return main
+
+
+def tolerant_output() -> None:
+    """Escape what a console's encoding lacks, such as Γ in cp1252, as standard error does."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, dict[str, Any]]:

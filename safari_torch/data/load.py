@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from safari_torch.data.hdf5 import minari_file, read_hdf5
 from safari_torch.data.labels import Labels
 from safari_torch.data.native import read_native
 from safari_torch.data.paper_files import FILES, read_paper_files
-from safari_torch.data.pymarl import read_pymarl
 from safari_torch.data.table.options import Columns, TableOptions
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.data.vault import read_vault, vault_parts
@@ -23,8 +23,8 @@ def load_trajectories(
     """Read a log from a path, or from a pandas, Polars or Arrow table.
 
     Args:
-        source: A native log, a table, an OG-MARL vault, a PyMARL HDF5 file, or a folder with the
-            paper's text files.
+        source: A native log, a table, an OG-MARL vault, a PyMARL or Minari HDF5 file, or a
+            folder with the paper's text files.
         ongoing: Overrides what the log says. A table is ongoing if it has no episode column.
         like: A policy's `labels`. A table's columns, categories and actions are then matched to
             the policy's by name.
@@ -105,8 +105,10 @@ def _reader(source: Any) -> Any:
     if source.is_dir():
         if vault_parts(source):
             return read_vault
+        if minari_file(source):
+            return read_hdf5
         if any(source.rglob("*.parquet")) and not any(source.glob("*.npy")):
             return None
         return read_paper_files if any((source / name).exists() for name in FILES) else read_native
-    readers = {".npz": read_native, ".h5": read_pymarl, ".hdf5": read_pymarl}
+    readers = {".npz": read_native, ".h5": read_hdf5, ".hdf5": read_hdf5}
     return readers.get(source.suffix.lower())

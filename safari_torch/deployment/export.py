@@ -4,28 +4,34 @@ import copy
 import logging
 import os
 import warnings
+from pathlib import Path
 
 import torch
-from gpytorch.kernels import Kernel, MaternKernel, RBFKernel
+from gpytorch.kernels import Kernel
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from safari_torch.deployment.kernels import PlainKernel
 from safari_torch.embeddings.deep import Features
 from safari_torch.embeddings.scaling import Scaling
 from safari_torch.policies.exact import ExactPolicy
 from safari_torch.policies.policy import Policy
 from safari_torch.runtime.errors import PolicyError, import_extra
 from safari_torch.runtime.files import atomic
+from safari_torch.runtime.parts import Part
+from safari_torch.runtime.seeding import stream
 
 INPUTS = ("observations", "step", "present", "legal")
 # A column this far from 0, in its own standard deviations, loses too many digits in float32.
 FARTHEST_IN_SINGLE = 1e3
+# The mean share of an agent's chances that may differ, as rounding can tip a near tie.
+TOLERANCE = 0.02
 
 
 def input_dtype(policy: Policy) -> torch.dtype:
     """Float32, unless a column of the log needs more digits."""
     # A constant column has the spread 1, and its digits do not matter.
-    scaling = next(part for part in policy.modules() if isinstance(part, Scaling))
+    scaling = _scaling(policy)
     distances = (scaling.centre / scaling.spread).abs()[scaling.spread != 1]
     return torch.float64 if (distances > FARTHEST_IN_SINGLE).any() else torch.float32
 
@@ -35,6 +41,7 @@ def export(policy: Policy, onnx: str | os.PathLike[str], program: str | os.PathL
 
     They take `observations` `[batch, agents, features]`, `step` (int64, no axes), `present`
     `[batch, agents]` and `legal` `[batch, agents, actions]`, and return `probabilities`.
+    Each is loaded again and compared with the policy first.
     """
     if isinstance(policy, ExactPolicy):
         raise PolicyError(
@@ -43,6 +50,7 @@ def export(policy: Policy, onnx: str | os.PathLike[str], program: str | os.PathL
         )
     policy.check()
     optimizer = import_extra("onnxscript.optimizer", "export")
+    import_extra("onnxruntime", "export")
     shape, dtype = (3, 19), input_dtype(policy)
     example = (
         torch.zeros(*shape, policy.n_features, dtype=dtype),
@@ -86,6 +94,36 @@ def export(policy: Policy, onnx: str | os.PathLike[str], program: str | os.PathL
         # PyTorch warns about buffers that are views, and then stores them correctly.
         with second.open("wb") as handle, warnings.catch_warnings(action="ignore"):
             torch.export.save(traced, handle)
+        _verify(policy, first, second)
+
+
+def _verify(policy: Policy, onnx: Path, program: Path) -> None:
+    """On made-up populations of other sizes than the trace's, with both masks."""
+    runtime, scaling = import_extra("onnxruntime", "export"), _scaling(policy)
+    generator, shape = stream(0, "export"), (7, 29)
+    noise = torch.randn(*shape, policy.n_features, generator=generator, device="cpu")
+    states = (scaling.centre.cpu() + scaling.spread.cpu() * noise).to(input_dtype(policy))
+    luck = torch.rand(*shape, policy.n_actions + 1, generator=generator, device="cpu")
+    present, legal = luck[..., 0] < 0.9, luck[..., 1:]
+    legal, step = (legal < 0.8) | (legal == legal.amin(-1, True)), (policy.horizon or 0) // 2
+    wanted = policy.probabilities(states, step, present=present, legal=legal)
+    inputs = states, torch.tensor(step, device="cpu"), present, legal
+    named = {name: values.numpy() for name, values in zip(INPUTS, inputs, strict=True)}
+    try:
+        session = runtime.InferenceSession(onnx.read_bytes(), providers=["CPUExecutionProvider"])
+        answers = {"ONNX model": torch.from_numpy(session.run(None, named)[0])}
+        with program.open("rb") as handle, warnings.catch_warnings(action="ignore"):
+            answers["program"] = torch.export.load(handle).module()(*inputs)
+    except Exception as error:  # onnxruntime's errors have no other class in common.
+        cause = str(error).strip().splitlines()[0]
+        raise PolicyError(f"the export does not run, so it was not written: {cause}") from error
+    for name, found in answers.items():
+        if not (found - wanted).abs().sum(-1).mean() / 2 <= TOLERANCE:
+            raise PolicyError(f"the {name} acts otherwise than the policy, so it was not written")
+
+
+def _scaling(policy: Policy) -> Scaling:
+    return next(part for part in policy.modules() if isinstance(part, Scaling))
 
 
 class _Exported(nn.Module):
@@ -93,9 +131,9 @@ class _Exported(nn.Module):
         super().__init__()
         self.policy = copy.deepcopy(policy).cpu().requires_grad_(False)
         self.policy.fitted_on = torch.tensor(0)
-        for part in list(self.policy.modules()):
+        for part in [x for x in self.policy.modules() if isinstance(x, Part)]:
             if isinstance(getattr(part, "kernel", None), Kernel) and not isinstance(part, Features):
-                part.kernel = _PlainKernel(part.kernel)
+                part.kernel = PlainKernel(part.kernel)
 
     def forward(self, observations: Tensor, step: Tensor, present: Tensor, legal: Tensor) -> Tensor:
         # One more, absent agent, as the trace does not hold for a population of one.
@@ -103,35 +141,3 @@ class _Exported(nn.Module):
         states = pad(observations.double(), (0, 0, 0, 1)).where(present[..., None], 0)
         step = step * (self.policy.horizon is not None)
         return self.policy.advice(states, step, present, legal).probabilities[:, :-1].float()
-
-
-class _PlainKernel(nn.Module):
-    """A kernel without GPyTorch's lazy tensors and data-dependent branches."""
-
-    lengthscale: Tensor
-
-    def __init__(self, kernel: Kernel) -> None:
-        super().__init__()
-        self.nu = {RBFKernel: torch.inf, MaternKernel: getattr(kernel, "nu", None)}.get(
-            type(kernel)
-        )
-        if self.nu is None or kernel.active_dims is not None:
-            self.nu, self.kernel = None, kernel
-        else:
-            self.register_buffer("lengthscale", kernel.lengthscale.detach().clone())
-
-    def forward(self, left: Tensor, right: Tensor | None = None, diag: bool = False) -> Tensor:
-        right = left if right is None else right
-        if self.nu is None:
-            dims = self.kernel.active_dims
-            left, right = (x if dims is None else x[..., dims] for x in (left, right))
-            return self.kernel.forward(left, right, diag=diag)
-        if diag:
-            return torch.ones_like(left[..., 0])
-        left, right = left / self.lengthscale, right / self.lengthscale
-        squares = left.square().sum(-1)[:, None] - 2 * left @ right.T + right.square().sum(-1)
-        if self.nu == torch.inf:
-            return (-squares / 2).exp()
-        distances = (2 * self.nu * squares.clamp_min(0)).sqrt()
-        polynomial = 1 + distances * (self.nu > 1) + distances.square() / 3 * (self.nu > 2)
-        return polynomial * (-distances).exp()

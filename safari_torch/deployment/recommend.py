@@ -6,8 +6,11 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from safari_torch.data.labels import Labels
 from safari_torch.data.load import named_errors, table_options
+from safari_torch.data.table.keys import split
 from safari_torch.data.table.legal import read_legal
+from safari_torch.data.table.roles import listed
 from safari_torch.data.table.rows import Rows
 from safari_torch.data.table.text import NUMBER
 from safari_torch.policies.policy import Policy
@@ -51,10 +54,11 @@ def recommend(
         features = np.zeros((rows.count, policy.n_features))
         rows.fill_states(features, np.arange(rows.count), rows.state_columns()[1])
         legal = _legal(rows, labels.actions)
-        agents = _column(rows, "agent")
-        if agents is None and not number_agents:
+        keys = _keys(rows, "episode") if "episode" in rows.roles.keys else {}
+        keys |= _keys(rows, "agent") if "agent" in rows.single else {"agent": np.arange(rows.count)}
+        if "agent" not in rows.single and not number_agents:
             rows.header.need(
-                str(rows.options.columns.agent or "agent"),
+                listed(rows.options.columns.agent or "agent")[0],
                 "name the agents' ids with data.columns.agent, or pass --number-agents",
             )
         groups, steps = _populations(rows, policy, step)
@@ -72,23 +76,26 @@ def recommend(
     picks, chances, q, doubt, unfamiliar = (
         torch.cat(parts).numpy()[order] for parts in zip(*columns, strict=True)
     )
-    return pa.table(
-        {
-            "agent": agents if agents is not None else np.arange(rows.count),
-            "action": pa.array(labels.actions).take(picks),
-            "probability": chances,
-            "q": -q if labels.cost else q,
-            "uncertainty": doubt,
-            "unfamiliar": unfamiliar,
-        }
-    )
+    figures = {"probability": chances, "q": -q if labels.cost else q}
+    figures |= {"uncertainty": doubt, "unfamiliar": unfamiliar}
+    named = [*keys.items(), *_actions(labels, picks).items(), *figures.items()]
+    return pa.table([cells for _, cells in named], [name for name, _ in named])
 
 
-def _column(rows: Rows, role: str) -> pa.Array | None:
-    if role not in rows.single:
-        return None
-    codes, spellings = rows.text(role).raw()
-    return pa.array(spellings).take(codes)
+def _keys(rows: Rows, role: str) -> dict[str, Any]:
+    """As the table spells them. A key of several columns keeps their names."""
+    found = {}
+    for column in rows.parts(role):
+        codes, spellings = column.raw()
+        found[column.name if role in rows.roles.keys else role] = pa.array(spellings).take(codes)
+    return found
+
+
+def _actions(labels: Labels, picks: np.ndarray) -> dict[str, pa.Array]:
+    named = labels.options.get("columns", {}).get("action")
+    names = listed(named) if isinstance(named, list | tuple) else ["action"]
+    parts = zip(*map(split, labels.actions), strict=True) if names[1:] else [labels.actions]
+    return {name: pa.array(part).take(picks) for name, part in zip(names, parts, strict=True)}
 
 
 def _legal(rows: Rows, actions: list[str]) -> np.ndarray:

@@ -63,6 +63,11 @@ def load_policy(
     return policy.requires_grad_(False).to(resolve_device(device))
 
 
+def unpacked(tensors: dict[str, Tensor], kernel: Kernel) -> Any:
+    """Undo `packed`."""
+    return _Reader(tensors, kernel).build(json.loads(bytes(tensors["tree"].tolist())))
+
+
 class _Reader:
     def __init__(self, tensors: dict[str, Tensor], kernel: Kernel | type[Kernel] | None) -> None:
         self.tensors, self.kernel = tensors, kernel

@@ -75,6 +75,13 @@ def store_verdict(folder: Path, verdict: dict[str, str]) -> None:
     write_text(folder / STRUCTURE, json.dumps(stored | {"verdict": verdict}))
 
 
+def packed(part: Part, n_features: int) -> dict[str, Tensor]:
+    """Any part as named tensors alone, for a checkpoint."""
+    writer = _Writer(n_features)
+    tree = json.dumps(writer.describe(part, "part")).encode()
+    return writer.tensors | {"tree": torch.frombuffer(bytearray(tree), dtype=torch.uint8)}
+
+
 class _Writer:
     def __init__(self, n_features: int) -> None:
         self.tensors: dict[str, Tensor] = {}

@@ -106,8 +106,9 @@ class Board(Progress):
         figures = self._scalars("eval", metrics | found, episodes)
         settings = flatten(config | {"chosen": self.chosen, "figure": {}}).items()
         shown = {key: v if isinstance(v, int | float) else str(v) for key, v in settings}
-        # Not `add_hparams`, which would write each figure a second time.
-        for summary in hparams(shown, figures):
+        # Not `add_hparams`, which would write each figure a second time. The first summary lists
+        # the columns, and TensorBoard would take one run's list for all.
+        for summary in hparams(shown, figures)[1:]:
             self._add(summary)
 
     def picture(

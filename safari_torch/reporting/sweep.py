@@ -104,7 +104,7 @@ class Sweep:
         if not (job / "metrics.json").exists():
             failure = job / FAILURE
             self.failed.append(
-                (job.name, failure.read_text() if failure.exists() else "unfinished")
+                (job.name, failure.read_text("utf-8") if failure.exists() else "unfinished")
             )
             return None
         try:

@@ -1,7 +1,7 @@
 """Surviving being killed.
 
-A fit is deterministic, so a resumed one starts from the top again and skips the long stages that
-it finds here. Each is one safetensors file, with a checksum and a format version.
+A resumed fit starts from the top again, takes over what it had decided, and skips the long stages
+that it finds here. Each is one safetensors file, with a checksum and a format version.
 """
 
 import hashlib

@@ -13,8 +13,10 @@ def resolve_device(name: str | torch.device) -> torch.device:
         device = torch.device(name)
     except RuntimeError as error:
         raise SettingError(f"device must be auto, cpu or cuda, not {name!r}") from error
-    require(
-        device.type != "cuda" or torch.cuda.is_available(),
-        f"device={name}, but PyTorch finds no GPU here",
-    )
+    why = "; Apple's GPUs lack the float64 that the posterior needs" * (device.type == "mps")
+    require(device.type in ("cpu", "cuda"), f"device must be auto, cpu or cuda, not {name}{why}")
+    if device.type == "cuda":
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        found = f"only {count}, numbered from 0" if count else "no GPU here"
+        require((device.index or 0) < count, f"device={name}, but PyTorch finds {found}")
     return device

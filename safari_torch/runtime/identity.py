@@ -55,7 +55,15 @@ def _parts(name: str) -> tuple[str, ...]:
     """Patterns for what is read of a folder, which may hold much else."""
     if Path(name).is_file() or ".vlt" in str(Path(name).absolute()):
         return ("**/*",)
-    return "*.npy", "*.txt", "*.ocdbt", "policy.json", "policy/policy.json"
+    return (
+        "*.npy",
+        "*.txt",
+        "*.ocdbt",
+        "**/main_data.hdf5",
+        "**/*.parquet",
+        "policy.json",
+        "policy/policy.json",
+    )
 
 
 def _values(config: dict[str, Any], paths: tuple[tuple[str, ...], ...]) -> list[str]:

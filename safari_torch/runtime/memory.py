@@ -3,7 +3,7 @@
 import mmap
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -13,7 +13,7 @@ MAX_BYTES = 16 << 30
 ROWS_PER_BLOCK = 1 << 13
 # A GPU's blocks grow by one CPU block for each of these that it has, up to a limit.
 BYTES_PER_WIDENING, WIDEST = 512 << 20, 64
-CGROUP_LIMIT = Path("/sys/fs/cgroup/memory.max")
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def spare_bytes(device: torch.device | str = "cpu") -> int:
@@ -26,10 +26,9 @@ def spare_bytes(device: torch.device | str = "cpu") -> int:
 
     pages = map(int, Path("/proc/self/statm").read_text().split())
     mapped, resident, shared, _, _, private, _ = (mmap.PAGESIZE * count for count in pages)
-    group = CGROUP_LIMIT.read_text().strip() if CGROUP_LIMIT.exists() else "max"
     limits_and_uses = (
         (os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE, resident - shared),
-        (-1 if group == "max" else int(group), resident - shared),
+        *((limit, resident - shared) for limit in _group_limits()),
         (resource.getrlimit(resource.RLIMIT_AS)[0], mapped),
         (resource.getrlimit(resource.RLIMIT_DATA)[0], private),
     )
@@ -67,6 +66,19 @@ def by_blocks(
             result[start : start + len(part)] = part
         start += len(block[0])
     return results
+
+
+def _group_limits() -> Iterator[int]:
+    """Of this process's control groups and all above them, as Slurm limits the job's group."""
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"  # Versions 1 and 2
+        own = Path(path.lstrip("/"))
+        for file in (CGROUPS / controllers / group / name for group in (own, *own.parents)):
+            if file.exists() and (limit := file.read_text().strip()) != "max":
+                yield int(limit)
 
 
 def _total(device: torch.device | str) -> int:

@@ -33,6 +33,14 @@ class Monitor:
         """`compute()`, or what it gave in a stopped run, perhaps on another device."""
         return compute()
 
+    def settle(self, name: str, decided: Callable[[], State]) -> State | None:
+        """What a stopped run or the first process decided instead, if anything, on the CPU.
+
+        A stage's checkpoint only fits the decisions that came before it, and repeating those may
+        give others: on another device, or on a GPU, whose sums vary in their last digits.
+        """
+        return None
+
     def track[Item](self, items: Sequence[Item], description: str) -> Iterable[Item]:
         """Iterate over a long piece of work."""
         return items

@@ -5,5 +5,9 @@ defaults:
 direction: maximize
 n_trials: 20
 n_jobs: 1
+# A trial that fails is left out, and the study goes on.
+max_failure_rate: 1.0
 sampler:
-  seed: 0
+  # Sweepers that share a storage would all draw the same values from one seed.
+  seed: ${seed_unless:${hydra.sweeper.storage}}
+  constant_liar: true

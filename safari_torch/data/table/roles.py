@@ -11,6 +11,7 @@ from safari_torch.runtime.errors import LogError, require
 
 PAY = ("reward", "cost", "team_reward")
 SINGLE = ("episode", "step", "agent", "action", *PAY, "terminated", "propensity")
+KEYS = ("episode", "agent", "action")
 ADVICE = {
     "reward": ", data.columns.cost or data.columns.team_reward",
     "step": ", or set data.one_step=true if each row is a decision of its own",
@@ -34,7 +35,8 @@ def listed(names: Any) -> list[str]:
 
 def wanted_names(columns: Columns) -> list[str]:
     """The names by which a header row is known."""
-    return [str(getattr(columns, role) or role) for role in SINGLE] + listed(columns.state)
+    named = (name for role in SINGLE for name in listed(getattr(columns, role) or role))
+    return [*named, *listed(columns.state)]
 
 
 class Header:
@@ -86,9 +88,10 @@ def _before_action(free: list[str], header: Header, has_ends: bool) -> list[str]
 
 @dataclass(frozen=True)
 class Roles:
-    """Places in the header."""
+    """Places in the header. A key of several columns has its first in `single`."""
 
     single: dict[str, int]
+    keys: dict[str, list[int]]
     state: list[int]
     legal: list[int]
 
@@ -100,9 +103,18 @@ class Roles:
         paid = [role for role in PAY if getattr(columns, role) is not None]
         require(len(paid) < 2, f"give only one of data.columns.{' and data.columns.'.join(paid)}")
         taken = {name_key(name) for names in vars(columns).values() for name in listed(names)}
-        single = {}
+        single, keys = {}, {}
         for role in SINGLE:
             name = getattr(columns, role)
+            if isinstance(name, list | tuple):
+                require(role in KEYS and bool(name), f"data.columns.{role} names one column")
+                if not only_needed or any(header.find(part) is not None for part in listed(name)):
+                    keys[role] = [
+                        header.need(x, f"check data.columns.{role}") for x in listed(name)
+                    ]
+                    single[role] = keys[role][0]
+                    continue
+                name = role
             by_default = role not in PAY or (role == "reward" and not paid)
             if name is None and not (by_default and (role not in taken or role in needed)):
                 continue
@@ -124,7 +136,7 @@ class Roles:
             return [header.need(name, advice) for name in names]
 
         legal, state = places("legal", only_needed), places("state")
-        used = [*single.values(), *legal, *state]
+        used = [*single.values(), *(at for key in keys.values() for at in key[1:]), *legal, *state]
         for at in used:
             if used.count(at) > 1:
                 raise LogError(f"column {header.names[at]!r} is given two roles")
@@ -133,10 +145,11 @@ class Roles:
             free = [key for at, key in enumerate(header.keys) if at not in used]
             free = _before_action(free, header, "terminated" in single)
             state = [header.need(key, "") for key in free if not UNNAMED.fullmatch(key)]
-        return cls(single, state, legal)
+        return cls(single, keys, state, legal)
 
     def describe(self, header: Header) -> list[tuple[str, str]]:
         """Each column's name and role, in file order."""
         roles = {at: role.replace("_", " ") for role, at in self.single.items()}
+        roles |= {at: role for role, key in self.keys.items() for at in key}
         roles |= dict.fromkeys(self.state, "state") | dict.fromkeys(self.legal, "legal")
         return [(name, roles.get(at, "ignored")) for at, name in enumerate(header.names)]

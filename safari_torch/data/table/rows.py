@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from safari_torch.data.checks import MAX_ACTIONS
 from safari_torch.data.labels import Labels
+from safari_torch.data.table.keys import KeyColumn
 from safari_torch.data.table.lists import spread_lists
 from safari_torch.data.table.numbers import Notation, NumberColumn, looks_numeric
 from safari_torch.data.table.options import TableOptions
@@ -69,9 +70,15 @@ class Rows:
             raise LogError(reason)
 
     def text(self, role: str) -> TextColumn:
-        column = self.columns[self.single[role]]
-        assert isinstance(column, TextColumn)
-        return column
+        parts = self.parts(role)
+        return parts[0] if len(parts) == 1 else KeyColumn(parts)
+
+    def parts(self, role: str) -> list[TextColumn]:
+        """The one column that plays a role, or those of a key."""
+        return [cast("TextColumn", self.columns[at]) for at in self._places(role)]
+
+    def _places(self, role: str) -> list[int]:
+        return self.roles.keys.get(role, [self.single[role]])
 
     def place(self, index: int, column: str | None = None) -> str:
         """Where the kept row `index` stands in the table."""
@@ -210,18 +217,21 @@ class Rows:
         needed = {at: kept for at in empty if at != self.single.get("terminated")}
         if "action" in self.single:
             (paid,) = (role for role in PAY if role in self.single)
-            action, pay = self.single["action"], self.single[paid]
+            actions, pay = self._places("action"), self.single[paid]
+            acts = kept & ~np.logical_and.reduce([empty[at] for at in actions])
             chances = [self.single["propensity"]] if "propensity" in self.single else []
-            needed |= dict.fromkeys(self.roles.legal + chances, kept & ~empty[action])
-            needed[action], needed[pay] = kept & ~empty[pay], kept & ~empty[action]
+            needed |= dict.fromkeys(self.roles.legal + chances, acts)
+            needed |= dict.fromkeys(actions, acts | (kept & ~empty[pay])) | {pay: acts}
             if paid == "team_reward":  # One row of a step may carry it for all.
                 del needed[pay]
         return {at: empty[at] & rows for at, rows in needed.items()}
 
     def _choose_columns(self, batch: pa.RecordBatch) -> dict[int, Column]:
         names, columns = self.header.names, {}
-        for role, at in self.single.items():
-            columns[at] = self._numbers(at, "") if role in (*PAY, "propensity") else self._texts(at)
+        for role in self.single:
+            is_number = role in (*PAY, "propensity")
+            for at in self._places(role):
+                columns[at] = self._numbers(at, "") if is_number else self._texts(at)
         if "action" in self.single:
             at = self.single["action"]
             columns[at] = TextColumn(names[at], 4 * MAX_ACTIONS, continuous_actions(names[at]))

@@ -1,8 +1,8 @@
 """A policy's gain over the log's, by double reinforcement learning with balancing weights.
 
 The gain is `Σ_h E_log[V^π_h(ω) - Q^π_h(ω, a)]`, by the performance difference lemma. With
-`Q^π_h = w_h·x`, `w_h = w + M·w_{h+1}`, where w predicts the reward and M the next features under the
-policy. The Riesz representer α is the least weighting of the logged moves that gives them the
+`Q^π_h = w_h·x`, `w_h = w + M·w_{h+1}`, where w predicts the reward and M the next features under
+the policy. The Riesz representer α is the least weighting of the logged moves that gives them the
 policy's mean features. The estimate is right if either the model or α is, and its error is
 `Σ α · residual`.
 """
@@ -132,7 +132,7 @@ class Gain:
 
     @cached_property
     def unsupported(self) -> float:
-        """The standard error from what no weighting of the log can balance, by the ridge's prior."""
+        """The standard error from what no weighting can balance, by the ridge's prior."""
         own, rewards = self.sieve.of_action, self.rewards
         variance = (rewards.fit.ridges * self.representer**2)[: len(own)][own].sum()
         # A reward that never varies says nothing of what an unseen action would pay.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from safari_torch.evaluation.verdict.gain import Gain
 from safari_torch.evaluation.verdict.optimism import Optimism
-from safari_torch.evaluation.verdict.placebos import earlier_effect, has_streaks, use_of_states
+from safari_torch.evaluation.verdict.placebos import earlier_effect, hidden_odds, use_of_states
 
 BEST_SHARE = 0.01  # Of the log's episodes
 
@@ -31,6 +31,7 @@ class Interval:
         interval._check_model(found, margin)
         interval._check_causes(found)
         interval._check_support(found)
+        interval._hear_policy(found)
         return interval
 
     def needs_refit(self, found: Gain) -> bool:
@@ -62,33 +63,42 @@ class Interval:
         coarse = found.without(~found.sieve.is_coarse)
         change = found.panel.experience.unit * (coarse - found.modelled)
         self.low, self.high = self.low + min(change, 0), self.high + max(change, 0)
-        rewards, expected = found.rewards, found.opinions.expected
-        # The policy's own model may widen a gain's interval, but has no say against a loss.
-        if expected is not None and self.gain > 0 and found.used.all() and not found.weighted:
-            self.low, self.high = min(self.low, expected), max(self.high, expected)
-            change = max(abs(change), abs(expected - self.gain) - margin)
+        rewards = found.rewards
         overfits = rewards.residuals.norm() > 2**0.5 * rewards.fit.beyond(rewards.targets).norm()
         self.checks["model"] = (
             "the judge's model predicts held-out rewards badly"
             if overfits
-            else "other models give another gain"
+            else "a simpler model gives another gain"
             if abs(change) > margin / 2
             else None
         )
+
+    def _hear_policy(self, found: Gain) -> None:
+        """The policy's own model may widen a gain's interval, but has no say against a loss."""
+        expected = found.opinions.expected
+        if expected is None or self.gain <= 0 or found.weighted or not found.used.all():
+            return
+        if not self.low <= expected <= self.high:
+            self.low, self.high = min(self.low, expected), max(self.high, expected)
+            self.checks["model"] = self.checks["model"] or "the policy's own model disagrees"
 
     def _check_causes(self, found: Gain) -> None:
         self.checks |= dict.fromkeys(("earlier rewards", "hidden causes"))
         if found.panel.propensities is not None:
             return
         unit = found.panel.experience.unit
-        if effect := unit * earlier_effect(found):
+        if not found.rewards.carries and (effect := unit * earlier_effect(found)):
+            effect *= 2 if found.rewards.likeness else 1  # A lasting cause may halve in a step.
             self.low, self.high = self.low - max(effect, 0), self.high - min(effect, 0)
             self.checks["earlier rewards"] = "actions seem to change the rewards before them"
-        if not (found.rewards.carries or has_streaks(found)):
+        if not ((odds := hidden_odds(found)) or found.rewards.carries):
             return
         # Equal selection (Altonji, Elder and Taber): the log may gain as much by what it does not
         # show as by what it does, and the policy would lose that.
         lost = unit * max(0.0, use_of_states(found))
+        if found.looks_ahead and found.rewards.likeness:
+            # The gain may come through what is hidden. At worst it is the log's, not the policy's.
+            lost += 2 * min(odds, 1) * max(0.0, self.gain)
         if lost > (self.high - self.low) / 10:
             self.checks["hidden causes"] = (
                 "the log's decisions may rely on something lasting that the states do not show"
@@ -114,6 +124,6 @@ class Interval:
         # claims what the log has shown, and the estimate is the geometric mean of the two.
         near, far = sorted(sign * end for end in (self.low, self.high))
         near = min(near, near * shown / abs(self.gain))
-        self.low, self.high = sorted((sign * near, sign * (far + abs(self.gain) - shown)))
+        self.low, self.high = sorted((sign * near, sign * far))
         self.gain = sign * math.sqrt(shown * abs(self.gain))
         self.checks["support"] = "the policy takes the population beyond all that the log shows"

@@ -25,16 +25,21 @@ def earlier_effect(gain: Gain) -> float:
     return found if abs(found) > SURELY * clustered(gain.panel, [term]).standard else 0.0
 
 
-def has_streaks(gain: Gain) -> bool:
-    """Whether actions that the states do not explain repeat from step to step, and then pass."""
+def hidden_odds(gain: Gain) -> float:
+    """How much of the actions something lasting explains that no state shows, against the states.
+
+    It shows in unexplained actions that repeat from step to step, and then pass. Else this is 0.
+    """
     panel = gain.panel
     follows, actions = panel.before >= 0, common_actions(panel)
     if not follows.any():
-        return False
+        return 0.0
     surprises = _beyond(gain.sieve.states.flatten(0, 1)[panel.slot].double(), actions)
     again = (surprises * surprises[panel.before])[follows].mean() / surprises.square().mean()
     passing = float(again) - lasting(surprises, panel.rows.agent)[0]
-    return passing > max(MATERIAL, SURELY / float(follows.sum()) ** 0.5)
+    if not passing > max(MATERIAL, SURELY / float(follows.sum()) ** 0.5):
+        return 0.0
+    return float(again / (actions.square().mean() / surprises.square().mean() - 1).clamp_min(1e-9))
 
 
 def use_of_states(gain: Gain) -> float:

@@ -56,7 +56,7 @@ class Linear:
     def residuals(self, mix: Tensor) -> Tensor:
         """`[N, ...]`: of `targets @ mix`, each row's by the fit that did not see its fold."""
         grams, moments = self.gram - self.grams, (self.moment - self.moments) @ mix
-        weights = map(torch.linalg.solve, grams, moments)
+        weights = map(torch.linalg.solve, grams, moments, strict=True)
         left = self.targets @ mix
         for rows, some in zip(self.rows, weights, strict=True):
             left[rows] -= self.inputs[rows] @ some

@@ -70,6 +70,13 @@ class Rewards:
     def residuals(self) -> Tensor:
         return self.fit.residuals(self.scales.new_ones(1))
 
+    @property
+    def likeness(self) -> float:
+        """The residuals' correlation with those of the step before, if that is surely above 0."""
+        before, left = self.panel.paid_before, self.fit.beyond(self.targets)
+        found = float((left * left[before])[before >= 0].sum() / left.square().sum())
+        return found if found > SURELY / len(left) ** 0.5 else 0.0
+
     def levelled(self, values: Tensor) -> Tensor:
         """`[rows, k]`, less the agents' and the periods' levels."""
         for share, groups in (
@@ -112,11 +119,10 @@ class Rewards:
         self.fit = self._fitted(inputs)
 
     def _allow_for_carry(self, inputs: Tensor) -> None:
-        before, left = self.panel.paid_before, self.fit.beyond(self.targets)
-        follows = before >= 0
-        likeness = (left * left[before])[follows].sum() / left.square().sum()
-        if not likeness > max(0.5, SURELY / len(left) ** 0.5):
+        if self.likeness < 0.5:
             return
+        before = self.panel.paid_before
+        follows = before >= 0
         brief = self.sieve.is_coarse.nonzero()[:, 0]
         self.lagged = slice(inputs.shape[1], inputs.shape[1] + len(brief))
         earlier = torch.cat([inputs[:, brief], self.panel.rewards[:, None]], 1)[before]

@@ -129,7 +129,7 @@ class Sieve:
         return torch.cat(parts, 1)[panel.experience.active.flatten()].double()
 
     def _of_team(self, shares: Tensor) -> Tensor:
-        """`[teams, ·]`, from the share `[teams, W, actions]` that takes each action in each state."""
+        """`[teams, ·]`, from the shares `[teams, W, actions]` of each state and action."""
         if not self.panel.sees_teams:
             return shares[:, 0, :0]
         teams = int(self.panel.experience.active.sum()) // ROWS_PER_WEIGHT

@@ -12,7 +12,7 @@ from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.study import Study, some
 from safari_torch.learners.training.descent import Schedule
 from safari_torch.runtime.errors import require
-from safari_torch.runtime.pool import Pool
+from safari_torch.runtime.monitor import Monitor
 
 
 class Batch(NamedTuple):
@@ -48,13 +48,18 @@ class Batch(NamedTuple):
 class Batches:
     """Holds out episodes or, where there are few, some agents and some periods."""
 
-    def __init__(self, study: Study, effort: float, pool: Pool) -> None:
+    def __init__(self, study: Study, effort: float, monitor: Monitor) -> None:
         self.study, self.generator, experience = study, study.generator, study.experience
         (steps, episodes, agents), every = experience.acted.shape, CONSTANTS.held_out
-        self.width = min(experience.counts.shape[-1], CONSTANTS.batch)
+        self.width, pool = min(experience.counts.shape[-1], CONSTANTS.batch), monitor.pool
+
+        def settled(drawn: Tensor) -> Tensor:
+            earlier = monitor.settle("held-out", lambda: {"drawn": drawn})
+            return earlier["drawn"].to(drawn) if earlier else drawn
 
         def held(count: int) -> Tensor:
             order = torch.randperm(count, generator=self.generator, device=self.generator.device)
+            order = settled(order)
             return (order % every == 1) & (count >= every // 2)
 
         by_episode = episodes >= every
@@ -72,7 +77,7 @@ class Batches:
         )
         checked = (active & self.held_moves.any(1)).nonzero()[:, 0]
         self.checked = self.of(
-            some(checked if len(checked) else teams, 16 * size, self.generator),
+            settled(some(checked if len(checked) else teams, 16 * size, self.generator)),
             0,
             bool(len(checked)),
         )

@@ -116,7 +116,7 @@ class Safari:
             standardize=self.standardize,
             mean_field=self.mean_field,
         )
-        batches = Batches(study, self.effort, monitor.pool)
+        batches = Batches(study, self.effort, monitor)
 
         def preview(network: Network, updates: int) -> None:
             done = updates / batches.schedule.updates

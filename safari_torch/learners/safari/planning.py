@@ -68,7 +68,7 @@ class Planner:
 
     def solve(self, monitor: Monitor | None = None) -> Row:
         """The plan, from step 0. An ongoing log's is one row."""
-        # The best of A noisy values is lucky by up to √(2 ln A) deviations, and backups add that up.
+        # The best of A noisy values is lucky by up to √(2 ln A) deviations, which backups add up.
         luck = max(1.0, 2 * math.log(self.experience.n_actions)) ** 0.5
         head = self.head.but(beta=luck * self.head.beta)
         backward_induction(self, head, self._steps(monitor or Monitor()), monitor)

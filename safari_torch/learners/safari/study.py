@@ -19,7 +19,9 @@ from safari_torch.learners.safari.budget import affordable
 from safari_torch.learners.safari.cleaning import scale_states, tame_rewards
 from safari_torch.learners.safari.experience import Experience
 from safari_torch.learners.settings import is_open_ended, resolve_horizon
+from safari_torch.policies.loading import unpacked
 from safari_torch.policies.policy import log_fields
+from safari_torch.policies.saving import packed
 from safari_torch.runtime.devices import resolve_device
 from safari_torch.runtime.memory import by_blocks
 from safari_torch.runtime.monitor import Monitor
@@ -103,6 +105,8 @@ def study_log(
         # In a small log, neighbours would only help the network to memorise rows.
         pairs = neighbours and learned >= CONSTANTS.block // 2
         encoder = _with_mean_field(encoder, states, experience, pairs, generator)
+    if earlier := monitor.settle("encoder", lambda: packed(encoder, log.n_features)):
+        encoder = unpacked(earlier, resolved).requires_grad_(False).to(log.device)
     inputs = by_blocks(lambda *block: encoder(*block)[0], states, counts, width=counts.shape[1])
     return Study(log, fields, experience, encoder, Inputs(*inputs), generator, is_deep, learned)
 
