@@ -192,3 +192,13 @@ def test_cloning_copies_the_log():
 @pytest.mark.parametrize(("team", "litters"), [(True, 0), (False, 1)])
 def test_cql_serves_the_team_only_when_summed(team, litters):
     assert choices(ConservativeQ(team, alpha=0.03).fit(littering_log()), 0.5) == [litters]
+
+
+def test_holidays_that_bring_promotions_and_sales_are_not_their_effect():
+    generator = seeded()
+    holidays = (torch.rand(1, 70, 1, generator=generator) < 0.3).float()
+    actions = (torch.rand(1, 70, 40, generator=generator) < 0.1 + 0.8 * holidays).long()
+    states = torch.randn(1, 71, 40, 1, generator=generator)
+    rewards = 4 * holidays - 0.5 * actions + torch.randn(1, 70, 40, generator=generator)
+    policy = Safari(effort=0.01).fit(Trajectories(states, actions, rewards, ongoing=True))
+    assert not policy.act(states[0]).any()

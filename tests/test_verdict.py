@@ -72,7 +72,8 @@ def test_a_plain_effect_matches_the_two_way_regression():
     found = estimate(rule(log), log)
     columns = (log.actions[0], log.observations[0, :-1, :, 1], log.rewards[0])
     *inputs, rewards = (
-        (x - x.mean(0) - x.mean(1)[:, None] + x.mean()).ravel() for x in map(torch.Tensor.numpy, columns)
+        (x - x.mean(0) - x.mean(1)[:, None] + x.mean()).ravel()
+        for x in map(torch.Tensor.numpy, columns)
     )
     effect = np.linalg.lstsq(np.stack(inputs, 1), rewards)[0][0]
     (row,), untreated = found.comparison["actions"], float((log.actions == 0).double().mean())

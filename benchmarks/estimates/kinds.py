@@ -7,7 +7,7 @@ import torch
 from safari_torch.envs.actors import follow
 from safari_torch.runtime.seeding import derive_seed
 
-from exam import outside, tables
+from exam import tables
 from exam.pairs import PAIRS, Pair, table
 
 PLAYED_MOVES, LIFETIME = 300_000, 400
@@ -81,31 +81,34 @@ def _episodic(name, modules, sealed):
 
 
 KINDS = (
-    _exam("shops in fixed arms", 10),
-    _exam("shops in a roll-out", 10, True),
-    _exam("shops with wild cells", 10),
-    _exam("rare offers", 10, True),
-    _exam("failing machines", 12),
-    _exam("subscribers", 12),
-    _own("no effect, fixed arms", 16, Faint, "arms", 0, plain=False),
-    _own("no effect, roll-out", 16, Faint, "rollout", 0),
-    _own("a loss at weekends, by CQL", 16, Faint, "weekends", 0, 0.15, learner="CQL"),
-    _own("no effect, by CQL", 12, Faint, "coins", 0, learner="CQL"),
-    _own("a faint effect at weekends", 24, Faint, "weekends", 0.12),
-    _own("a mailing", 12, Mailing, 0.3, plain=False, spoil=with_propensities),
-    _own("a mailing with no effect", 12, Mailing, 0, plain=False, spoil=with_propensities),
+    _exam("shops in fixed arms", 8),
+    _exam("shops in a roll-out", 8, True),
+    _exam("shops with wild cells", 8),
+    _exam("shops by season", 8, True),
+    _exam("rare offers", 6, True),
+    _exam("failing machines", 10),
+    _exam("subscribers", 10),
+    _exam("retention offers", 8),
+    _own("no effect, fixed arms", 14, Faint, "arms", 0, plain=False),
+    _own("no effect, roll-out", 14, Faint, "rollout", 0),
+    _own("a loss at weekends, by CQL", 10, Faint, "weekends", 0, 0.15, learner="CQL"),
+    _own("no effect, by CQL", 10, Faint, "coins", 0, learner="CQL"),
+    _own("a faint effect at weekends", 20, Faint, "weekends", 0.12),
+    _own("a mailing", 8, Mailing, 0.3, plain=False, spoil=with_propensities),
+    _own("a mailing with no effect", 10, Mailing, 0, plain=False, spoil=with_propensities),
     _episodic("the built-in tasks", ["safari_torch"], False),
     _episodic("other episodic tasks", ["episodic", "crowds"], False),
-    _episodic("outside simulators", [outside.__name__], False),
-    _exam("shops by habit, heavy tails", 12, True),
-    _exam("shops by season", 12, True),
-    _exam("clogging filters", 12),
-    _exam("retention offers", 12),
-    _own("no effect, habit", 12, Faint, "habit", 0, tails=True, sealed=True),
-    _own("no effect, season", 12, Faint, "season", 0, n_agents=30, sealed=True),
-    _own("a faint effect, habit", 12, Faint, "habit", 0.15, tails=True, sealed=True),
-    _episodic("sealed episodic tasks", ["episodic", "crowds"], True),
-    _episodic("sealed outside simulators", [outside.__name__], True),
+    _episodic("outside simulators", ["outside"], False),
+    _exam("shops by habit, heavy tails", 10, True),
+    _exam("shops on holidays", 10, True),
+    _exam("shops by whole days", 10),
+    _exam("clogging filters", 10),
+    _exam("tiring reminders", 10),
+    _own("no effect, habit", 10, Faint, "habit", 0, tails=True, sealed=True),
+    _own("no effect, holidays", 10, Faint, "holidays", 0, sealed=True),
+    _own("a faint effect, habit", 10, Faint, "habit", 0.15, tails=True, sealed=True),
+    _episodic("sealed episodic tasks", ["episodic", "crowds", "endings"], True),
+    _episodic("sealed outside simulators", ["outside"], True),
 )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from safari_torch import envs
 
-from exam import crowds, episodic, outside, tables
+from exam import crowds, endings, episodic, outside, tables
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,11 @@ PAIRS = {
         table("shops in a roll-out", tables.Shops, "rollout", quick=True),
         table("shops at weekends", tables.Shops, "weekends", quick=True),
         table("shops with wild cells", tables.Shops, "coins", quick=True, spoil=tables.spoil),
+        table("shops by season", tables.Shops, "season", n_agents=30),
         table("rare offers", tables.Offers, quick=True),
         table("failing machines", tables.Machines, quick=True),
         table("subscribers", tables.Subscribers, 1.0, (3.0, 3.0), quick=True),
+        table("retention offers", tables.Subscribers, -2.0, (1.0, 0.3)),
         Pair("navigation, random", envs.Navigation, "random", 500),
         Pair("navigation, medium", envs.Navigation, "medium", 500),
         Pair("navigation, expert", envs.Navigation, "expert", 500),
@@ -55,16 +57,19 @@ PAIRS = {
         Pair("battle, noisy rule", outside.battle, "noisy", 60, 30),
         Pair("simple_spread, noisy rule", outside.spread, "noisy", 500, 50),
         Pair("pursuit, mediocre rule", outside.pursuit, "mediocre", 100, 20),
+        Pair("foraging, noisy rule", outside.foraging, "noisy", 1000),
         table("shops by habit, heavy tails", tables.Shops, "habit", True, sealed=True),
-        table("shops by season", tables.Shops, "season", n_agents=30, sealed=True),
+        table("shops on holidays", tables.Shops, "holidays", sealed=True),
+        table("shops by whole days", tables.Shops, "days", sealed=True),
         table("clogging filters", tables.Filters, sealed=True),
-        table("retention offers", tables.Subscribers, -2.0, (1.0, 0.3), sealed=True),
+        table("tiring reminders", tables.Reminders, sealed=True),
+        Pair("couriers", endings.Couriers, "medium", 200, sealed=True),
+        Pair("balancers", endings.Balancers, "medium", 200, sealed=True),
         Pair("ordered doses", episodic.Doses, "random", 40, sealed=True),
         Pair("noisy gauge", episodic.Gauge, "medium", 100, sealed=True),
         Pair("heaters on a feeder", crowds.Heaters, "habits", 200, sealed=True),
         Pair("battle, mediocre rule", outside.battle, "mediocre", 60, 30, sealed=True),
         Pair("formation, mediocre rule", outside.formation, "mediocre", 300, 50, sealed=True),
-        Pair("foraging, noisy rule", outside.foraging, "noisy", 1000, sealed=True),
         Pair("signals, fixed cycle", outside.signals, "mediocre", 15, 2, sealed=True),
     )
 }

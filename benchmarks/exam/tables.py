@@ -1,6 +1,7 @@
 """Small ongoing tables whose best rule is known. Each is logged once, and played for longer."""
 
 import math
+import random
 from abc import abstractmethod
 
 import torch
@@ -99,6 +100,7 @@ class Shops(Table):
             "rollout": min(1.0, step / self.logged),
             "weekends": float(step % 7 >= 5),
             "season": (1 + math.sin(2 * math.pi * step / 26)) / 2,
+            "holidays": float(random.Random(f"{self.dials[3]} {step}").random() < 0.25),
         }.get(self.given, 0.0)
 
     def start(self, shape):
@@ -123,6 +125,8 @@ class Shops(Table):
             return (torch.arange(self.n_agents) % 2).float().expand_as(self.level)
         if self.given == "habit":
             return torch.sigmoid(1.5 * self.level)
+        if self.given == "days":  # One coin a day for all shops
+            return (self.uniform(len(states), 1) < 0.5).float().expand_as(self.level)
         chance = 0.5 if self.given == "coins" else 0.12 + 0.76 * self.busy(step)
         return torch.full_like(self.level, chance)
 
@@ -263,3 +267,34 @@ class Subscribers(Table):
 
     def habit(self, states, step):
         return torch.full_like(self.level, 0.3)
+
+
+class Reminders(Table):
+    """A reminder costs a little and brings a sale, but less so the more were sent of late."""
+
+    n_actions, n_features = 2, 2
+
+    def __init__(self, seed, n_agents=80, horizon=80):
+        super().__init__(seed, n_agents, horizon)
+        self.cost, both = 0.2 + 0.4 * self.dials[0], torch.tensor([0, 1])
+        tired, values = torch.linspace(0, 5, 201)[:, None], torch.zeros(201)
+        for _ in range(400):
+            best = self.pay(tired, both) + values[(40 * (0.8 * tired + both)).round().long()]
+            values, self.rule = (values + best.amax(1) - best.max()) / 2, best.argmax(1)
+
+    def pay(self, tired, actions):
+        return actions * (4 * (-tired).exp() - self.cost) - 0.1 * tired
+
+    def start(self, shape):
+        return torch.stack([3 * self.uniform(*shape), self.normal(*shape)], -1)
+
+    def move(self, states, actions, step):
+        tired, shape = states[..., 0], actions.shape
+        after = torch.stack([0.8 * tired + actions, self.normal(*shape)], -1)
+        return after, self.level + self.pay(tired, actions) + self.normal(*shape), True
+
+    def best(self, states):
+        return self.rule[(40 * states[..., 0]).round().long()]
+
+    def habit(self, states, step):
+        return torch.full_like(self.level, 0.55)

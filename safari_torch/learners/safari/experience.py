@@ -84,6 +84,20 @@ class Experience:
     def agents_end(self) -> bool:
         return bool((self.known & (self.targets == self.counts.shape[-1]))[:-1].any())
 
+    @cached_property
+    def confounds_periods(self) -> bool:
+        """Whether comparing agents shows what actions do, and comparing periods cannot add to it.
+
+        In a few long records, whatever moves the actions' shares may move everyone's reward too.
+        """
+        if self.horizon is not None or self.acted.shape[1] >= CONSTANTS.held_out:
+            return False
+        taken, heads = self.by_cell(self.acted.float()).sum(2), self.acted.sum(-1, True)
+        shares, usual = taken / heads.clamp_min(1), taken.sum((0, 1)) / heads.sum()
+        apart = (taken * (1 - shares)).sum() > CONSTANTS.clearly * (taken * (1 - usual)).sum()
+        own = (self.rewards - self.rewards.sum(-1, True) / heads.clamp_min(1)) * self.acted
+        return bool(apart and own.abs().max() > 1e-6 * self.rewards.abs().max())
+
     def states(self, log: Trajectories) -> Tensor:
         """`[S + 1, E, W, d]`: the raw state in each slot."""
         return _at_slots(log.observations, self.agents)

@@ -57,7 +57,7 @@ class Safari:
         beta: The weight of Γ.
         ridge: λ, for every weight. By default the evidence sets one for each block.
         prior_weight: The weight of the cloned logging policy.
-        discount: By default 1, or less where actions change something that the log does not show.
+        discount: By default 1, or less with no deadline, or where actions change something hidden.
         horizon: By default the longest episode.
         standardize: Scale each state column to a variance of about 1.
         reward_range: The range of the team's reward, which then bounds the team's value.
@@ -163,18 +163,22 @@ class Safari:
         cramped = 1 - reward.critic.own / reward.critic.size
         odds = narrow / max(1 - narrow, 0.1)
         weight = least + odds * max(if_cramped * cramped, if_hidden * reward.hidden)
+        # With no deadline, errors in the values pile up and make every end look bad, and nothing
+        # urges a policy on. So it is more careful, and looks about one longest episode ahead.
+        open_ended = study.fields["open_ended"]
         head = PessimisticHead(
-            beta=CONSTANTS.beta if self.beta is None else self.beta,
+            beta=CONSTANTS.beta * (1 + open_ended) if self.beta is None else self.beta,
             prior_weight=weight if self.prior_weight is None else self.prior_weight,
         )
         discount = 1 - reward.hidden * (1 - CONSTANTS.discounts[0])
+        discount = min(discount, 1 - open_ended / (study.experience.horizon or 1))
         discount = discount if self.discount is None else self.discount
         limits = None
         if self.reward_range is not None:
             low, high = (end / study.experience.unit for end in self.reward_range)
             # Steps after an early end pay 0.
             limits = (min(low, 0), max(high, 0)) if study.experience.agents_end else (low, high)
-        return Planner(reward, head, discount, study.fields["open_ended"], splits, limits)
+        return Planner(reward, head, discount, open_ended, splits, limits)
 
 
 def _policy(study: Study, described: Described, planner: Planner, plan: Row) -> TeamPolicy:

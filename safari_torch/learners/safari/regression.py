@@ -70,6 +70,8 @@ class Regression:
         own = one_hot(kinds + 1, int(kinds.max()) + 2 if len(kinds) else 1).T.double()
         # Teams are few, so among blocks for each action some would stand out by luck.
         members, hurdles = self.design.blocks(apart=False)
+        if self.experience.confounds_periods:
+            hurdles = hurdles + torch.inf
         members = torch.block_diag(members, own[1:])
         members[int(self.design.kinds.max()) + 1, self.design.size :] = own[0]
         self._posterior = partial(
