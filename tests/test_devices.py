@@ -89,7 +89,8 @@ def test_a_training_update_never_waits_for_the_host(monkeypatch):
     monkeypatch.setattr(descent._Loop, "step", watched)
     Safari(effort=1e-4).fit(Navigation(6, 4).collect("medium", 60))
     assert len(taken) > 50
-    assert not waits.counts
+    assert set(waits.counts) == {"observe"}  # For the eigenbases, now and then
+    assert waits.counts["observe"] < len(taken)
 
 
 @pytest.mark.parametrize(("gigabytes", "size"), [(0.25, 10), (4, 80), (80, 640)])

@@ -222,3 +222,30 @@ def test_arrays_can_be_read_as_single_decisions(tmp_path):
     assert (found.verdict, found.gain) == ("better", pytest.approx(0.5, abs=0.08))
     with pytest.raises(SafariError, match="a reward for each decision"):
         sign_log().one_by_one()
+
+
+def test_a_rare_action_that_missed_every_rare_cost_is_no_gain():
+    log, places = shops("coins", 0, days=100), torch.arange(5000).view(1, 100, 50)
+    log = log.but(actions=(places % 101 == 0).long(), rewards=-10.0 * (places % 101 == 50))
+    assert estimate(rule(log), log).verdict == "unknown"
+
+
+def test_a_hidden_assignment_is_not_credited_to_the_policy():
+    """Each agent is led to a goal that no column shows. Always going right loses against that."""
+    random = np.random.default_rng(0)
+    goals, places, actions = random.normal(size=(300, 4)) * 3 + 2, [np.zeros((300, 4))], []
+    for _ in range(12):
+        led = (goals > places[-1]).astype(int)
+        actions.append(
+            np.where(random.random(led.shape) < 0.6, led, random.integers(2, size=led.shape))
+        )
+        places.append(places[-1] + actions[-1] - 0.5)
+    states = np.stack(places, 1)
+    log = Trajectories(
+        states[..., None], np.stack(actions, 1), -abs(states[:, 1:] - goals[:, None])
+    )
+    truth = -abs(0.5 * np.arange(1, 13)[:, None, None] - goals).sum(0).mean() - log.returns().mean()
+    found = estimate(rule(log), log)
+    assert truth < 0
+    assert found.verdict != "better"
+    assert found.checks["hidden causes"] in found.reason

@@ -1,7 +1,7 @@
 """Episodes in HDF5, as PyMARL, EPyMARL and Minari write them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -77,12 +77,12 @@ def _minari(episodes: list[Any]) -> Trajectories:
     if len({state.shape[1] for state in states}) > 1:
         raise LogError("its episodes have observations of different sizes")
     present = [torch.ones(len(state), dtype=torch.bool, device="cpu") for state in states]
+
+    def padded(parts: Sequence[Tensor], fill: int = 0) -> Tensor:
+        return pad_sequence(list(parts), batch_first=True, padding_value=fill)[:, :, None]
+
     return Trajectories(
-        *(
-            pad_sequence(list(parts), batch_first=True, padding_value=fill)[:, :, None]
-            for parts, fill in ((states, 0), (actions, -1), (rewards, 0), (present, 0))
-        ),
-        pad_sequence(list(ends), batch_first=True),
+        padded(states), padded(actions, -1), padded(rewards), padded(present), padded(ends)[..., 0]
     )
 
 

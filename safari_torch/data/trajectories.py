@@ -202,9 +202,7 @@ class Trajectories:
             for name, array in arrays.items()
             if name != "terminated"
         }
-        log = self.but(**arrays, terminated=arrays["present"][..., 0])
-        log.ongoing = True
-        return log
+        return self.but(**arrays, terminated=arrays["present"][..., 0], ongoing=True)
 
     def __repr__(self) -> str:
         return (
@@ -212,24 +210,17 @@ class Trajectories:
             f"{self.n_agents} agents, {self.n_features} features, {self.n_actions} actions)"
         )
 
-    def but(self, **arrays: Tensor) -> Trajectories:
-        """The same log with some arrays replaced."""
-        return Trajectories(
-            **self.arrays() | arrays,
-            n_actions=self.n_actions,
-            ongoing=self.ongoing,
-            labels=self.labels,
-        )
+    def but(self, **changes: Any) -> Trajectories:
+        """The same log with some of the constructor's arguments replaced."""
+        settings = {"n_actions": self.n_actions, "ongoing": self.ongoing, "labels": self.labels}
+        return Trajectories(**self.arrays() | settings | changes)
 
     def widened(self, labels: Labels, numbers: list[int]) -> Trajectories:
         """The log with `labels`' actions, of which its own are those at `numbers`."""
         actions = self.actions
         if numbers != list(range(self.n_actions)):
             actions = actions.new_tensor([*numbers, -1])[actions]
-        arrays: dict[str, Any] = self.arrays() | {"actions": actions, "legal": None}
-        return Trajectories(
-            **arrays, n_actions=len(labels.actions), ongoing=self.ongoing, labels=labels
-        )
+        return self.but(actions=actions, legal=None, n_actions=len(labels.actions), labels=labels)
 
     def _check_shapes(self) -> None:
         for name, array, axes in (

@@ -1,7 +1,7 @@
 """GPyTorch's kernels without its lazy tensors and data-dependent branches, so that they export."""
 
 import math
-from functools import reduce
+from collections.abc import Callable
 
 import torch
 from gpytorch import kernels
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from safari_torch.embeddings.kernels import NeuralTangentKernel
 
 RADIAL = (kernels.RBFKernel, kernels.MaternKernel, kernels.RQKernel)
-COMBINED = {kernels.AdditiveKernel: torch.add, kernels.ProductKernel: torch.mul}
+COMBINED: dict[type, Callable] = {kernels.AdditiveKernel: sum, kernels.ProductKernel: math.prod}
 
 
 class PlainKernel(nn.Module):
@@ -18,7 +18,7 @@ class PlainKernel(nn.Module):
 
     dims: Tensor | None
     size: Tensor | None  # The output scale, or α
-    lengthscale: Tensor | None
+    lengthscale: Tensor  # Of a radial kernel
 
     def __init__(self, kernel: kernels.Kernel, selects: bool = True) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class PlainKernel(nn.Module):
         if self.kind is kernels.ScaleKernel:
             return self.size * self.parts[0](left, right, diag)
         if self.kind in COMBINED:
-            return reduce(COMBINED[self.kind], (part(left, right, diag) for part in self.parts))
+            return COMBINED[self.kind](part(left, right, diag) for part in self.parts)
         if self.kind not in (*RADIAL, NeuralTangentKernel):
             return self.kernel.forward(left, right, diag=diag)
         if diag:

@@ -146,9 +146,10 @@ def _judged(
     if unseen > MOST_UNSEEN:
         raise _NoInterval(f"the log hardly ever shows {unseen:.0%} of the policy's choices.")
     found = Gain(panel, opinions)
-    if not math.isfinite(found.value):
-        raise _NoInterval("the log's values do not settle.")
-    if not math.isfinite(found.error.margin):
+    (least, most), doubt = found.possible, found.error.margin
+    if not least - doubt <= found.value <= most + doubt:
+        raise _NoInterval("the policy leads to states whose value the log does not settle.")
+    if not math.isfinite(doubt):
         raise _NoInterval("the log has too few episodes, agents and periods to show its noise.")
     found = found.simplest()
     return found, Interval.of(found)
@@ -156,7 +157,11 @@ def _judged(
 
 @torch.no_grad()
 def _conclude(found: Gain, interval: Interval, log: Trajectories) -> Estimate:
-    gain, low, high, panel = interval.gain, interval.low, interval.high, found.panel
+    panel = found.panel
+    least, most = (panel.experience.unit * end for end in found.possible)
+    gain, low, high = (
+        min(max(x, least), most) for x in (interval.gain, interval.low, interval.high)
+    )
     level = float((log.step_weights(panel.experience.horizon) * log.team_rewards).sum())
     rewards = panel.experience.rewards[panel.kept]
     scatter = Term(panel.rows, panel.weights, rewards - group_means(rewards, found.steps))
@@ -172,7 +177,9 @@ def _conclude(found: Gain, interval: Interval, log: Trajectories) -> Estimate:
         + (ASSUMPTION if log.propensities is None else RANDOMISED)
     )
     return Estimate(
-        *(level + gain + change for change in (0, -down, up)),  # type: ignore[arg-type]
+        level + gain,
+        level + gain - down,
+        level + gain + up,
         verdict,
         reason,
         gain,

@@ -40,8 +40,10 @@ class _Assembly:
         self.rows, self.paid = rows, paid
         self.state, self.coded = rows.state_columns()
         self.actions = self._actions()
+        self.scale: list[float] | None = None
         if rows.options.one_step:
-            self.slots, self.shape, self.scale = np.arange(rows.count), (rows.count, 1, 1), None
+            self.slots: np.ndarray = np.arange(rows.count)
+            self.shape = rows.count, 1, 1
             self._check_size("{} rows")
             return
         self.stamps = rows.text("step").raw()
@@ -49,7 +51,7 @@ class _Assembly:
         if self._find_slots(keep_case=False) is not None:
             clash = self._find_slots(keep_case=True)
             if clash is not None:
-                first, second = (self.slots == clash).nonzero()[0][:2]
+                first, second = (self.slots == clash).nonzero()[0][:2].tolist()
                 hint = "; if they are in two episodes, set data.columns.episode"
                 raise LogError(
                     f"there are two rows for {self._who(first)}: {rows.place(first)} and "

@@ -50,18 +50,21 @@ class Error(NamedTuple):
 def clustered(panel: Panel, terms: Sequence[Term]) -> Error:
     """Two-way clustering (Cameron, Gelbach and Miller), with Satterthwaite's degrees of freedom.
 
-    A stretch is long enough to hold short autocorrelation, and an agent holds any of its own.
+    A stretch is long enough to hold short autocorrelation, and an agent holds any of its own. The
+    error is never below that of equally noisy rows, as a rare action may have missed a rare cost.
     """
     step, episode, agent = map(torch.cat, zip(*(term.units for term in terms), strict=True))
     scores, loads = torch.cat([x.scores for x in terms]), torch.cat([x.loads for x in terms])
     length = max(1, min(round(panel.steps ** (1 / 3)), panel.steps // FEWEST_UNITS))
     stretches = episode * panel.steps + step // length
 
+    even = float(loads.sum().sqrt())
+
     def by(groups: Tensor) -> Error:
         groups = groups.unique(return_inverse=True)[1]
         shares = group_sums(loads, groups)
         freedom = float((shares.sum().square() / shares.square().sum()).nan_to_num(len(shares)))
-        return Error(float(group_sums(scores, groups).norm()), max(1.0, freedom - 1))
+        return Error(max(float(group_sums(scores, groups).norm()), even), max(1.0, freedom - 1))
 
     if panel.by_episode:
         return by(episode)

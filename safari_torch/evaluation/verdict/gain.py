@@ -148,6 +148,15 @@ class Gain:
         return float(variance.sqrt())
 
     @property
+    def possible(self) -> tuple[float, float]:
+        """The range of the gain, where no agent can be paid beyond the logged rewards for long."""
+        panel, rewards = self.panel, self.panel.rewards
+        if panel.experience.agents_end or panel.log.rewards.ndim == 2 or not self.looks_ahead:
+            return -math.inf, math.inf
+        low, high = (float(panel.weights @ (end - rewards)) for end in rewards.aminmax())
+        return low, high
+
+    @property
     def is_coupled(self) -> bool:
         """Whether agents may affect each other, as far as the log can show that."""
         of_team, rewards = self.sieve.of_team, self.rewards
@@ -198,6 +207,8 @@ class Gain:
         rewards, is_episodic = self.rewards, self.panel.is_episodic
         steps = len(targets) if is_episodic else min(2 * self.panel.steps, LONGEST)
         shifts, ahead = [targets[0]], ahead @ self.unfixed * self.looks_ahead
+        if self.looks_ahead and not is_episodic:  # Bounded features cannot grow for ever.
+            ahead = ahead - _growth(ahead.detach())
         for step in range(1, steps if is_episodic or self.looks_ahead else 1):
             shifts.append(shifts[-1] @ ahead + (targets[step] if is_episodic else 0))
         shift = torch.stack(shifts)
@@ -211,6 +222,16 @@ class Gain:
             gains = lasts[left] * gains + lasts[left - 1] * later
         # Fading out over the long run settles the cycles that a periodic task sets off.
         return gains.sum() if is_episodic else gains @ (2 * left / steps).clamp_max(1).double()
+
+
+def _growth(matrix: Tensor) -> Tensor:
+    """What to take off a matrix to mirror its eigenvalues above 1 in size to below 1."""
+    (values, right), (others, left) = (torch.linalg.eig(x.cpu()) for x in (matrix, matrix.T))
+    grows = values.abs() > 1 + 1e-6
+    values, right = values[grows], right[:, grows]
+    left = left[:, others.abs().argsort(descending=True)[: len(values)]].T
+    excess = values * (1 - values.abs() ** -2)
+    return ((right * excess) @ torch.linalg.solve(left @ right, left)).real.to(matrix)
 
 
 def _without_traits(features: Tensor, agents: Tensor) -> Tensor:

@@ -64,7 +64,8 @@ class Interval:
         change = found.panel.experience.unit * (coarse - found.modelled)
         self.low, self.high = self.low + min(change, 0), self.high + max(change, 0)
         rewards = found.rewards
-        overfits = rewards.residuals.norm() > 2**0.5 * rewards.fit.beyond(rewards.targets).norm()
+        fitted = rewards.fit.beyond(rewards.targets).norm().maximum(rewards.targets.norm() / 10)
+        overfits = rewards.residuals.norm() > 2**0.5 * fitted
         self.checks["model"] = (
             "the judge's model predicts held-out rewards badly"
             if overfits
@@ -74,13 +75,13 @@ class Interval:
         )
 
     def _hear_policy(self, found: Gain) -> None:
-        """The policy's own model may widen a gain's interval, but has no say against a loss."""
+        """The policy's own model may raise a gain's upper end, and has no other say."""
         expected = found.opinions.expected
         if expected is None or self.gain <= 0 or found.weighted or not found.used.all():
             return
-        if not self.low <= expected <= self.high:
-            self.low, self.high = min(self.low, expected), max(self.high, expected)
-            self.checks["model"] = self.checks["model"] or "the policy's own model disagrees"
+        if expected > self.high:
+            self.high = expected
+            self.checks["model"] = self.checks["model"] or "the policy's own model expects more"
 
     def _check_causes(self, found: Gain) -> None:
         self.checks |= dict.fromkeys(("earlier rewards", "hidden causes"))

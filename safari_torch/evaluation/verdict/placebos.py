@@ -28,15 +28,21 @@ def earlier_effect(gain: Gain) -> float:
 def hidden_odds(gain: Gain) -> float:
     """How much of the actions something lasting explains that no state shows, against the states.
 
-    It shows in unexplained actions that repeat from step to step, and then pass. Else this is 0.
+    It shows in unexplained actions that repeat from step to step; else this is 0. In a long
+    record, an agent's level takes care of those that never pass.
     """
     panel = gain.panel
     follows, actions = panel.before >= 0, common_actions(panel)
     if not follows.any():
         return 0.0
     surprises = _beyond(gain.sieve.states.flatten(0, 1)[panel.slot].double(), actions)
-    again = (surprises * surprises[panel.before])[follows].mean() / surprises.square().mean()
-    passing = float(again) - lasting(surprises, panel.rows.agent)[0]
+    if panel.is_episodic and panel.experience.head_count >= 2:  # A whole team's habit is harmless.
+        actions, surprises = (x - group_means(x, panel.team) for x in (actions, surprises))
+    # Two steps back too, as an agent that has reached its hidden goal goes back and forth.
+    lags = panel.before, panel.before[panel.before].where(follows, -1)
+    again = max((surprises * surprises[lag])[lag >= 0].mean().nan_to_num(0) for lag in lags)
+    again /= surprises.square().mean()
+    passing = float(again) - lasting(surprises, panel.rows.agent)[0] * (not panel.is_episodic)
     if not passing > max(MATERIAL, SURELY / float(follows.sum()) ** 0.5):
         return 0.0
     return float(again / (actions.square().mean() / surprises.square().mean() - 1).clamp_min(1e-9))
