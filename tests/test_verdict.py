@@ -184,6 +184,18 @@ def test_logged_propensities_undo_a_hidden_cause():
     assert "propensities are right" in found.reason
 
 
+@pytest.mark.parametrize("shape", [(4000, 1, 1), (1, 50, 80)])
+def test_logged_propensities_correct_the_policy(shape):
+    """A letter's effect is the sign of the age, but those who got one pay 1.2 more anyway."""
+    table = mailing()
+    columns = table["age"], (table["action"] == "send") * 1, table["reward"], table["propensity"]
+    states, actions, rewards, chances = (np.reshape(x.to_numpy(), shape) for x in columns)
+    log = Trajectories(states[..., None], actions, rewards, propensities=chances, ongoing=True)
+    ages = np.linspace(-2, -0.5, 80)[:, None]
+    assert Safari(effort=0.1).fit(log).act(ages).mean() < 0.1
+    assert Safari(effort=0.1).fit(log.but(propensities=None)).act(ages).mean() > 0.5
+
+
 def test_propensities_of_another_action_are_noticed():
     table = mailing().assign(propensity=0.2)
     log = load_trajectories(table, one_step=True)

@@ -25,6 +25,7 @@ from safari_torch.data.native_writing import write_native
 from safari_torch.runtime.errors import LogError
 
 ARRAYS = ("observations", "actions", "rewards", "present", "terminated", "legal", "propensities")
+SETTINGS = ("n_actions", "ongoing", "labels")
 
 
 class Trajectories:
@@ -212,7 +213,7 @@ class Trajectories:
 
     def but(self, **changes: Any) -> Trajectories:
         """The same log with some of the constructor's arguments replaced."""
-        settings = {"n_actions": self.n_actions, "ongoing": self.ongoing, "labels": self.labels}
+        settings: dict[str, Any] = {key: getattr(self, key) for key in SETTINGS}
         return Trajectories(**self.arrays() | settings | changes)
 
     def widened(self, labels: Labels, numbers: list[int]) -> Trajectories:

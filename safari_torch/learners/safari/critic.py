@@ -70,6 +70,16 @@ class Critic:
         joined = torch.cat([self.loads.values, *terms], -1)
         return joined - joined[self.experience.active].mean(0), self.loads.kinds.new_tensor(kinds)
 
+    def deconfounded(self, regression: Regression, targets: Tensor, fit: Fit) -> Tensor:
+        """Doubly robust targets: `fit`, plus its residuals times the clone's chance over the log's.
+
+        They are what each action would bring if it were drawn on the state alone.
+        """
+        assert self.experience.propensities is not None
+        ratios = self.experience.of_moves(self.log_prior[:-1].exp()) / self.experience.propensities
+        excess = ratios.float().clamp_max(1 / CONSTANTS.material) - 1
+        return targets + excess * regression.residuals(targets, fit, slice(None))
+
     def at_step(self, weights: Tensor, step: int | None) -> Tensor:
         """Fold the clock's weights into the constant's: `[..., D]`. `None` is a typical step."""
         clock = self.mean_move[self.size : weights.shape[-1]] if step is None else self.clock[step]

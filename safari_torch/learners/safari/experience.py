@@ -28,6 +28,7 @@ class Experience:
     acted: Tensor  # [S, E, n]
     known: Tensor  # [S, E, n], false where a record stops or skips without a true end
     rewards: Tensor  # [S, E, n], float64, in `unit`s; the team's is shared out evenly.
+    propensities: Tensor | None  # [S, E, n], if logged beside rewards that are each agent's own
     unit: float
     head_count: float
     horizon: int | None  # None for an ongoing log
@@ -57,6 +58,7 @@ class Experience:
         rewards = rewards.where(acted, 0)
         unit = float(rewards[acted].std(correction=0)) or float(rewards.abs().max()) or 1.0
         ended = _ends(present, by_time(log.terminated, steps), log.ongoing)
+        chances = log.propensities if log.rewards.ndim == 3 or log.n_agents == 1 else None
         return cls(
             agents=agents,
             counts=counts,
@@ -66,6 +68,7 @@ class Experience:
             acted=acted,
             known=acted & (present[1:] | ended),
             rewards=rewards / unit,
+            propensities=chances if chances is None else by_time(chances, steps).where(acted, 1),
             unit=unit,
             head_count=log.head_count,
             horizon=horizon,

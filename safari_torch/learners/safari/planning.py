@@ -177,6 +177,9 @@ class Planner:
         done = len(self.rows)
         passes = CONSTANTS.evidence_passes // (1 if done == 1 else 4) * (done in (1, 4, 16, 64))
         fit = later.fit(targets, passes)
+        if experience.propensities is not None:
+            targets = critic.deconfounded(later, targets, fit)
+            fit = later.fit(targets, passes)
         if passes:
             self.later = critic.doubt(later, self.generator)
         weights = critic.at_step(fit.total, step)

@@ -58,7 +58,7 @@ class Regression:
 
         Terms of kind -1 share the variance of the actions' constants.
         """
-        self.extras = extras.flatten(0, 1)
+        self.extras, self.of_steps = extras.flatten(0, 1), None
         self.weights = (weights * (self.heads[..., 0] > 0)).flatten().float()
         size = self.design.size + len(kinds)
         gram = self.sums.new_zeros(size, size, dtype=torch.float64)

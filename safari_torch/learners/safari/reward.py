@@ -22,7 +22,11 @@ class Reward:
         self.critic, experience = critic, critic.experience
         self.level = experience.rewards[experience.acted].mean()
         self.targets = ((experience.rewards - self.level) * experience.acted).float()
-        self.fit = fit = self._fit_teams(self._fit_agents(), control_variate)
+        fit = self._fit_teams(self._fit_agents(), control_variate)
+        if experience.propensities is not None:
+            self.targets = critic.deconfounded(critic.now, self.targets, fit)
+            fit = self._fit_teams(self._fit_agents(), control_variate)
+        self.fit = fit
         steps = range(experience.horizon or 0)
         self.by_step = [critic.fit_step(critic.now, self.targets, fit, step) for step in steps]
         self.unexplained = torch.cat([one.unexplained for one in self.by_step or [fit]])
