@@ -8,12 +8,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from safari_torch import PaperSafari, Safari, cross_fit, evaluate
-from safari_torch.baselines.cloning import Cloning
 from safari_torch.baselines.conservative import ConservativeQ
 from safari_torch.baselines.online.learners import Online
 from safari_torch.envs import Epidemic, Fleet, Linear, Navigation
 from safari_torch.evaluation.theory.instruments import measure
-from safari_torch.learners.safari import batches
 from safari_torch.learners.training import descent
 from safari_torch.runtime import memory
 
@@ -103,14 +101,3 @@ def test_a_gpus_blocks_follow_its_memory(gigabytes, size, monkeypatch):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_everything_runs_on_a_gpu():
     play_everything("cuda")
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("agents", [6, 1100])  # The larger is trained on by windows.
-def test_replayed_updates_give_the_same_network(agents, monkeypatch):
-    log, clone = Navigation(agents, 4).collect("medium", 20), Cloning(effort=1e-4, device="cuda")
-    monkeypatch.setattr(batches, "_schedule", lambda *_: descent.Schedule("", 30, 1e-3, 0.1, 30))
-    replayed = clone.fit(log).q_values(log.observations[0, 0], 0)
-    monkeypatch.setattr(descent, "Replay", lambda work, *_: work)
-    plain = clone.fit(log).q_values(log.observations[0, 0], 0)
-    assert replayed.dist(plain) < 0.05 * (plain - plain.mean(0)).norm()

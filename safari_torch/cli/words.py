@@ -29,6 +29,8 @@ def command(run: Callable[[], None]) -> Callable[[], None]:
         tolerant_output()
         try:
             run()
+        except BrokenPipeError:  # The reader, such as head, has seen enough.
+            sys.exit(1)
         except (SafariError, OSError) as error:
             sys.exit(f"error: {' '.join(str(error).split())}")
 

@@ -54,15 +54,16 @@ class Gain:
         self.unfixed = self.everything.double().diag()
         if self.looks_ahead and not panel.is_episodic and not panel.experience.agents_end:
             self.unfixed = _without_traits(following, panel.rows.agent[known])
+        self.long_run = min(2 * panel.steps, LONGEST)
         self._settle(self.everything)
 
     def simplified(self) -> Gain:
         """The gain by a model in which each action's effect is linear in the state."""
-        simple = copy.copy(self)
-        for name in ("representer", "terms", "regrets", "error", "unsupported"):
-            vars(simple).pop(name, None)
-        simple._settle(self.sieve.is_simple)
-        return simple
+        return self._but(self.sieve.is_simple, self.long_run)
+
+    def prolonged(self) -> Gain:
+        """The gain if effects are followed for as long as they ever are."""
+        return self._but(self.used, LONGEST)
 
     def simplest(self) -> Gain:
         """The simple model is sharper, so it is used where neither an F-test nor Hausman's test
@@ -83,6 +84,14 @@ class Gain:
     def choices(self) -> int:
         """How many of the model's weights an action changes."""
         return int((self.used & ~self.sieve.of_state).sum())
+
+    def _but(self, used: Tensor, long_run: int) -> Gain:
+        other = copy.copy(self)
+        for name in ("representer", "terms", "regrets", "error", "unsupported", "_representers"):
+            vars(other).pop(name, None)
+        other.long_run = long_run
+        other._settle(used)
+        return other
 
     def _settle(self, used: Tensor) -> None:
         self.used = used
@@ -205,7 +214,7 @@ class Gain:
 
     def _value(self, targets: Tensor, weights: Tensor, ahead: Tensor) -> Tensor:
         rewards, is_episodic = self.rewards, self.panel.is_episodic
-        steps = len(targets) if is_episodic else min(2 * self.panel.steps, LONGEST)
+        steps = len(targets) if is_episodic else self.long_run
         shifts, ahead = [targets[0]], ahead @ self.unfixed * self.looks_ahead
         if self.looks_ahead and not is_episodic:  # Bounded features cannot grow for ever.
             ahead = ahead - _growth(ahead.detach())

@@ -29,6 +29,7 @@ class Interval:
         gain, margin = unit * found.value, unit * found.error.margin
         interval = cls(gain, gain - margin, gain + margin)
         interval._check_model(found, margin)
+        interval._check_lifetimes(found)
         interval._check_causes(found)
         interval._check_support(found)
         interval._hear_policy(found)
@@ -82,6 +83,14 @@ class Interval:
         if expected > self.high:
             self.high = expected
             self.checks["model"] = self.checks["model"] or "the policy's own model expects more"
+
+    def _check_lifetimes(self, found: Gain) -> None:
+        """An agent that stays may go on paying long after the log could show it."""
+        if found.panel.is_episodic or not found.panel.experience.agents_end:
+            return
+        longer, sign = found.prolonged(), math.copysign(1, self.gain)
+        far = found.panel.experience.unit * (longer.value + sign * longer.error.margin)
+        self.low, self.high = min(self.low, far), max(self.high, far)
 
     def _check_causes(self, found: Gain) -> None:
         self.checks |= dict.fromkeys(("earlier rewards", "hidden causes"))

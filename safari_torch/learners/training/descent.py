@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from safari_torch.learners.training.optimiser import Soap
-from safari_torch.learners.training.replay import Replay
 from safari_torch.learners.training.snapshots import restore, snapshot
 from safari_torch.runtime.monitor import Monitor
 
@@ -41,9 +40,9 @@ def train[Model: nn.Module](
     """Return the running average of `model` that did best on held-out data.
 
     `loss` draws a batch. It gets the model and the average, which serves as a target network. It
-    may depend on nothing else but `generator`, so that the loop can be resumed, and replayed.
+    may depend on nothing else but `generator`, so that the loop can be resumed.
     """
-    loop = _Loop(model, loss, schedule, monitor, generator)
+    loop = _Loop(model, loss, schedule, monitor)
     with monitor.stage(schedule.name) as stage:
         if stage.saved:
             loop.counters = restore(stage.saved, loop.parts, generator)
@@ -66,7 +65,6 @@ class _Loop[Model: nn.Module]:
         loss: Callable[[Model, Model], Tensor],
         schedule: Schedule,
         monitor: Monitor,
-        generator: torch.Generator,
     ) -> None:
         self.model, self.loss, self.schedule, self.monitor = model, loss, schedule, monitor
         self.average, self.best = (copy.deepcopy(model).requires_grad_(False) for _ in range(2))
@@ -81,11 +79,7 @@ class _Loop[Model: nn.Module]:
             name: getattr(self, name) for name in ("model", "average", "best", "optimiser")
         }
         self.every = max(1, schedule.updates // CHECKS)
-        self.total, self.latest_share = (self.parameters[0].new_zeros(()) for _ in range(2))
-        self.differentiate, self.descend = (
-            Replay(work, self.total.device, generator)
-            for work in (self._differentiate, self._descend)
-        )
+        self.total = self.parameters[0].new_zeros(())
         self.counters = [0, 0, schedule.updates, schedule.rate / schedule.updates, math.inf, 0]
 
     @property
@@ -101,26 +95,16 @@ class _Loop[Model: nn.Module]:
     @torch.no_grad()
     def step(self) -> None:
         self.update += 1
-        self.differentiate()
+        with torch.enable_grad():
+            batch_loss = self.loss(self.model, self.average)
+            batch_loss.backward()
+        self.total += batch_loss.detach()
         self.monitor.pool.average([p.grad for p in self.parameters if p.grad is not None])
         nn.utils.clip_grad_norm_(self.parameters, 1.0, foreach=True)
         warming = self.schedule.rate * self.update / (WARM_UP * self.schedule.updates)
-        self.optimiser.prepare(min(warming, self.slope * (self.end + 1 - self.update)))
-        self.latest_share.fill_(1 / max(1, AVERAGED_SHARE * self.update))
-        self.descend()
-
-    @torch.enable_grad()
-    def _differentiate(self) -> None:
-        for parameter in self.parameters:
-            parameter.grad = None
-        batch_loss = self.loss(self.model, self.average)
-        batch_loss.backward()
-        self.total += batch_loss.detach()
-
-    def _descend(self) -> None:
-        self.optimiser.apply()
+        self.optimiser.step(min(warming, self.slope * (self.end + 1 - self.update)))
         moves = torch._foreach_sub(self.parameters, self.averaged)
-        torch._foreach_mul_(moves, self.latest_share)
+        torch._foreach_mul_(moves, 1 / max(1, AVERAGED_SHARE * self.update))
         torch._foreach_add_(self.averaged, moves)
 
     @torch.no_grad()

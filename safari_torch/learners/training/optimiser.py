@@ -16,7 +16,6 @@ class Soap:
     def __init__(self, parameters: Iterable[Tensor], weight_decay: float) -> None:
         self.states = [_State(parameter) for parameter in parameters if parameter.numel()]
         self.weight_decay, self.updates = weight_decay, 0
-        self.pace, self.kept = (self.states[0].parameter.new_zeros(()) for _ in range(2))
 
     def state_dict(self) -> dict[str, Tensor]:
         found = {"updates": torch.tensor(self.updates, device="cpu")}
@@ -35,26 +34,15 @@ class Soap:
             state.mean, state.squares, *rest = (saved[name].to(state.parameter) for name in names)
             state.covariances, state.bases = rest[:axes], rest[axes:]
 
+    @torch.no_grad()
     def step(self, rate: float) -> None:
         """Apply the gradients with this learning rate, and clear them."""
-        self.prepare(rate)
-        self.apply()
-        for state in self.states:
-            state.parameter.grad = None
-
-    @torch.no_grad()
-    def prepare(self, rate: float) -> None:
-        """The part of a step that differs from one update to the next."""
         for state in self.states:
             if (gradient := state.parameter.grad) is not None and gradient.ndim == 2:
                 state.observe(gradient, self.updates)
         self.updates += 1
-        self.pace.fill_(-rate * (1 - SQUARES**self.updates) ** 0.5 / (1 - MOMENTUM**self.updates))
-        self.kept.fill_(1 - rate * self.weight_decay)
-
-    @torch.no_grad()
-    def apply(self) -> None:
-        """The rest, which a GPU can replay."""
+        pace = -rate * (1 - SQUARES**self.updates) ** 0.5 / (1 - MOMENTUM**self.updates)
+        kept = 1 - rate * self.weight_decay
         states = [state for state in self.states if state.parameter.grad is not None]
         gradients = [found for state in states if (found := state.parameter.grad) is not None]
         means, squares = [state.mean for state in states], [state.squares for state in states]
@@ -64,13 +52,14 @@ class Soap:
         roots = torch._foreach_sqrt(squares)
         torch._foreach_add_(roots, 1e-8)
         steps = torch._foreach_div(list(map(_State.rotated, states, means, strict=True)), roots)
-        torch._foreach_mul_(steps, self.pace)
-        torch._foreach_mul_([state.parameter for state in states if state.bases], self.kept)
+        torch._foreach_mul_(steps, pace)
+        torch._foreach_mul_([state.parameter for state in states if state.bases], kept)
         for state, step in zip(states, steps, strict=True):
             if state.bases:
                 state.parameter.addmm_(state.bases[0].mm(step), state.bases[1].T)
             else:
                 state.parameter.add_(step)
+            state.parameter.grad = None
 
 
 class _State:
