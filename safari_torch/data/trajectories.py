@@ -213,8 +213,7 @@ class Trajectories:
 
     def but(self, **changes: Any) -> Trajectories:
         """The same log with some of the constructor's arguments replaced."""
-        settings: dict[str, Any] = {key: getattr(self, key) for key in SETTINGS}
-        return Trajectories(**self.arrays() | settings | changes)
+        return Trajectories(**{key: getattr(self, key) for key in ARRAYS + SETTINGS} | changes)
 
     def widened(self, labels: Labels, numbers: list[int]) -> Trajectories:
         """The log with `labels`' actions, of which its own are those at `numbers`."""
