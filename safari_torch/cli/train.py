@@ -180,6 +180,8 @@ def _run(config: DictConfig) -> float:
         # In a sweep, Hydra runs the other jobs and then names the one that failed.
         if hydra.mode == RunMode.MULTIRUN:
             write_text(folder / FAILURE, f"{' '.join(hydra.overrides.task)}: {one_line(error)}\n")
+            if "optuna" in hydra.sweeper._target_:
+                print(f"a trial failed: {one_line(error)}", file=sys.stderr)
         elif isinstance(error, MISTAKES):
             sys.exit(f"error: {one_line(error)}")
         raise
@@ -218,7 +220,8 @@ def _run_once(config: dict[str, Any], folder: Path, hydra: Any) -> dict[str, Any
     possible = config["env"]["name"] != "none"
     if objective == "estimate":
         possible = config["eval"]["estimate"] and "rounds" not in config["algo"]
-    require(possible or not tuning, f"this job has no {objective} to tune; set objective")
+    if tuning and not possible:  # As a trial's error, it would let the study go on.
+        sys.exit(f"error: this job has no {objective} to tune; set objective")
     if metrics := finished(folder, name):
         print(f"{folder} is finished already")
         return metrics
