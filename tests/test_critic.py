@@ -109,7 +109,7 @@ def test_each_move_gets_its_own_next_value_even_in_a_window_of_a_huge_team(agent
     present[:, 2:, ::7] = False
     log = Trajectories(log.observations, log.actions, log.rewards, present)
     study = study_log(log, Monitor(), horizon=None, effort=1, seed=0, device="cpu")
-    batches = Batches(study, 1, Monitor().pool)
+    batches = Batches(study, 1, Monitor())
     batch = batches.of(torch.arange(12), min(100, agents - batches.width), held=False)
     found, known = batches.next_values(batch, lambda inputs, *_: inputs.own)
     after = study.encoder.own(log.observations).where(present[..., None], 0).transpose(0, 1)[1:]
