@@ -1,6 +1,7 @@
 """Other people's simulators, each with a good rule and a mediocre one."""
 
 import os
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -224,6 +225,7 @@ class Signals(Adapter):
         return np.array(actions)
 
 
+@cache  # libsumo runs one simulation in a process, and an old one that is freed closes the new.
 def signals():
     env = Signals()
     return Outside(env, env.rule)
