@@ -76,18 +76,17 @@ class Split(NamedTuple):
     features: Tensor  # [teams, n, ψ]
     shares: Tensor  # [teams, n], summing to 1
     step: Tensor  # [1]
-    given: Tensor | None = None  # [teams, n, actions]: chances to value, and not to improve
 
     def __call__(self, preference: Tensor) -> tuple[Tensor, Tensor]:
         dtype, preference = preference.dtype, preference.float().unflatten(0, self.shares.shape)
         weighted = (self.features * self.shares[..., None]).mT
-        chances = self._ascend(preference, weighted) if self.given is None else self.given
+        chances = self._ascend(preference, weighted)
         embedding = weighted @ chances
         cost, slopes = self.crowding(embedding, self.step)
         # Each agent pays its marginal cost, and all share what that overcharges the team.
         refund = (slopes * embedding).sum((1, 2)) - cost
-        if self.given is None:  # So that they sum to 1 in float64 too
-            chances = (chances.double() / chances.double().sum(-1, keepdim=True)).to(dtype)
+        # So that they sum to 1 in float64 too
+        chances = (chances.double() / chances.double().sum(-1, keepdim=True)).to(dtype)
         return chances.flatten(0, 1), (refund[:, None, None] - self.features @ slopes).flatten(0, 1)
 
     def _ascend(self, preference: Tensor, weighted: Tensor) -> Tensor:

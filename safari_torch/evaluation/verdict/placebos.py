@@ -97,7 +97,7 @@ def filled_in_later(panel: Panel) -> list[str]:
             expected = told[column] * explained[0]
             if 4 * explained[1] < expected > SURELY**2 * (SURELY + len(known) ** 0.5) / rows:
                 late.append(panel.log.labels.features[column])
-    return list(dict.fromkeys(late))
+    return late
 
 
 def columns(panel: Panel) -> Tensor:

@@ -35,12 +35,10 @@ HIDDEN = "its actions work through something lasting that the model cannot see i
 
 
 class Solution(NamedTuple):
-    """A policy, and the model of the log that it came from."""
+    """A policy, and the log as the fit saw it."""
 
     policy: TeamPolicy
     study: Study
-    planner: Planner
-    narrow: float  # The share of the logged actions' entropy that the clone explains
 
 
 @dataclass(frozen=True)
@@ -102,7 +100,7 @@ class Safari:
 
     @torch.no_grad()
     def solve(self, log: Trajectories, monitor: Monitor | None = None) -> Solution:
-        """As `fit`, keeping the model too, which can then judge other policies."""
+        """As `fit`, keeping the study too."""
         monitor = monitor or Logging()
         study = study_log(
             log,
@@ -154,7 +152,7 @@ class Safari:
                 "splits": float(planner.splits),
             }
         )
-        return Solution(_policy(study, described, planner, plan), study, planner, narrow)
+        return Solution(_policy(study, described, planner, plan), study)
 
     def _planner(self, study: Study, reward: Reward, narrow: float, splits: bool) -> Planner:
         # The posterior is too sure where it cannot see all that the log's decisions relied on:

@@ -37,7 +37,6 @@ class Planner:
     Args:
         open_ended: Plan for twice the horizon, and keep one row for all steps past it.
         splits: Choose under crowding, and not greedily.
-        given: `[S + 1, E, W, actions]`, a policy's chances, to value and not to improve.
     """
 
     def __init__(
@@ -48,11 +47,10 @@ class Planner:
         open_ended: bool,
         splits: bool,
         reward_range: tuple[float, float] | None = None,
-        given: Tensor | None = None,
     ) -> None:
         self.reward, self.critic, self.experience = reward, reward.critic, reward.critic.experience
         self.head, self.discount, self.open_ended = head, discount, open_ended
-        self.splits, self.reward_range, self.given = splits, reward_range, given
+        self.splits, self.reward_range = splits, reward_range
         critic, counts = self.critic, self.experience.counts
         self.generator = stream(0, "doubt", counts.device)
         self.now = critic.doubt(critic.now, self.generator)
@@ -103,7 +101,7 @@ class Planner:
         self.level = level + shift
         scales = torch.stack([noise.new_tensor(now), noise.new_tensor(discount), noise])
         row = Row(weights, scales, prices, self.level.new_tensor(self.remaining))
-        belief = self._bounded(self.believe(row, step, slice(None), self.given))
+        belief = self._bounded(self.believe(row, step, slice(None)))
         # Over the long run only differences matter, unless an agent can end and be worth 0.
         if horizon is not None or self.experience.agents_end:
             weights = weights + pad(self.level[None], (0, critic.size - 1))
@@ -112,24 +110,23 @@ class Planner:
         latest = critic.later if len(self.rows) > 1 and critic.later else critic.now
         return Backup(belief, noise, latest.between.effective_dimension(), self.experience.unit)
 
-    def believe(self, row: Row, step: int, frames: slice, given: Tensor | None = None) -> Belief:
+    def believe(self, row: Row, step: int, frames: slice) -> Belief:
         """One step's posterior, at the states of some `frames`."""
         critic, (now, later, noise) = self.critic, row.scales
         features, log_prior = critic.features[frames], critic.log_prior[frames]
         variances = now**2 * self.now.variances[frames] + later**2 * self.later.variances[frames]
         width, prior = weigh(variances, log_prior, noise)
         parts = features @ row.weights.float().T, width, self.experience.legal[frames], prior
-        given = None if given is None else given.flatten(0, 1)
         mean, width, legal, prior = (part.flatten(0, 2) for part in parts)
         belief = Belief(mean, width, legal, prior)
-        if not self.splits and given is None:
+        if not self.splits:
             return belief
         turns = CONSTANTS.split_work // (log_prior.numel() * (self.experience.horizon or 32))
         turns = min(max(CONSTANTS.turns[0], turns), CONSTANTS.turns[1])
         crowding = critic.loads.priced(row.prices[None] * self.splits).but(turns=turns)
         shown, shares = critic.loads.shown[frames].flatten(0, 1), self.shares[frames].flatten(0, 1)
         at = crowding.columns.new_tensor([step])
-        return belief._replace(selector=Split(crowding, shown, shares, at, given))
+        return belief._replace(selector=Split(crowding, shown, shares, at))
 
     def own_steps(self, plan: Row) -> Iterator[tuple[int, slice, Row]]:
         """Each step, the frames at which the log took it, and its row of `plan`."""
