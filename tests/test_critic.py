@@ -8,7 +8,7 @@ from torch.nn.functional import one_hot, softplus
 
 from safari_torch import Trajectories
 from safari_torch.learners.safari.batches import Batches
-from safari_torch.learners.safari.design import Design
+from safari_torch.learners.safari.design import Design, Smooth
 from safari_torch.learners.safari.experience import Experience
 from safari_torch.learners.safari.regression import Regression
 from safari_torch.learners.safari.study import study_log
@@ -61,7 +61,8 @@ def test_levels_that_are_eliminated_equal_dense_columns(seed, lasting):
     log = Trajectories(log.observations, log.actions.clamp_min(0), log.rewards, n_actions=3)
     experience = Experience.of(log, 6, seeded())
     features = torch.nn.functional.pad(experience.states(log)[:-1] - 1, (1, 0), value=1.0)
-    design = Design(torch.tensor([0, 1, 1]), torch.tensor([0, 1]), 3)
+    smooth = Smooth.of(torch.tensor([[-1, 0.5, 2]]), torch.tensor([0]), [torch.tensor([0, 2])])
+    design = Design(torch.tensor([0, 1, 1]), torch.tensor([0, 1]), 3, smooth)
     regression = Regression(experience, features, design, experience.acted, ridge=0.5)
     regression.lasting = lasting
     found = regression.fit_within(experience.rewards.float(), passes=1)
@@ -71,9 +72,9 @@ def test_levels_that_are_eliminated_equal_dense_columns(seed, lasting):
     teams, agents = torch.arange(30).view(6, 5, 1), torch.arange(30).view(1, 5, 6)
     levels = [one_hot(ids.expand(6, 5, 6)) for ids in (teams, agents)]
     dense = torch.cat([rows, *levels], -1).flatten(0, 2)
-    penalties = torch.tensor([0.5] * 9 + [1e-9] * 30 + [1 / (lasting or 1e-12)] * 30).double()
+    penalties = torch.tensor([0.5] * 11 + [1e-9] * 30 + [1 / (lasting or 1e-12)] * 30).double()
     moment = experience.rewards.flatten() @ dense
-    expected = torch.linalg.solve(dense.T @ dense + penalties.diag(), moment)[:9]
+    expected = torch.linalg.solve(dense.T @ dense + penalties.diag(), moment)[:11]
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
 
 
@@ -82,7 +83,8 @@ def test_steps_weights_that_are_eliminated_equal_dense_columns(seed):
     generator, log = seeded(seed), random_log(12, 5, 3, seed=seed)
     experience = Experience.of(log, 5, seeded())
     features = torch.nn.functional.pad(experience.states(log)[:-1, ..., :1], (1, 0), value=1.0)
-    design = Design(torch.tensor([0, 1]), torch.tensor([0, 1]), log.n_actions)
+    none = Smooth.of(torch.zeros(0, log.n_actions), torch.arange(0), [])
+    design = Design(torch.tensor([0, 1]), torch.tensor([0, 1]), log.n_actions, none)
     regression = Regression(experience, features.float(), design, experience.acted, ridge=0.5)
     terms, slopes = (torch.randn(5, *shape, generator=generator) for shape in ((12, 2), (2, 1)))
     noise = torch.randn(5, 12, 1, generator=generator)

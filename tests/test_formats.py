@@ -47,6 +47,21 @@ def test_a_vault_is_cut_into_episodes(tmp_path):
         load_trajectories(tmp_path / "log.vlt" / "Poor")
 
 
+def test_a_vault_and_minari_may_hold_amounts(tmp_path):
+    amounts, flags = np.linspace(-1, 1, 24).reshape(6, 2, 2), np.zeros((6, 2))
+    arrays = {"observations": amounts, "actions": amounts, "rewards": amounts[..., 0]}
+    write_vault(tmp_path / "log.vlt" / "A", 6, arrays | {"terminals": flags, "truncations": flags})
+    with h5py.File(tmp_path / "log.hdf5", "w") as file:
+        for at, steps in enumerate((5, 3)):
+            group = file.create_group(f"episode_{at}")
+            group["observations"], group["actions"] = amounts[: steps + 1, 0], amounts[:steps, 1]
+            group["rewards"] = group["terminations"] = flags[:steps, 0]
+    assert np.array_equal(load_trajectories(tmp_path / "log.vlt").actions[0], amounts)
+    log = load_trajectories(tmp_path / "log.hdf5")
+    assert log.heads.sum(1).tolist() == [5, 3]
+    assert np.array_equal(log.actions[1, :3, 0], amounts[:3, 1])
+
+
 def test_every_record_of_a_vaults_batch_is_read(tmp_path):
     rewards, flags = np.arange(6.0)[:, None], np.zeros((6, 1))
     arrays = {"observations": rewards[..., None], "actions": flags.astype(int), "rewards": rewards}

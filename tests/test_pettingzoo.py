@@ -37,7 +37,6 @@ def test_learners_play_a_masked_task_and_the_default_solves_it():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: simple_spread_v4.parallel_env(continuous_actions=True), "must be discrete"),
         (simple_adversary_v3.parallel_env, "agents must be alike"),
         (simple_spread_v4.env, "ParallelEnv"),
     ],

@@ -139,7 +139,7 @@ def test_a_missing_period_is_a_gap(read, stamps, options):
         ("", "empty"),
         (
             "step,agent,action,reward\n" + "".join(f"{at},x,0.{at}1,1\n" for at in range(50)),
-            "'action' holds continuous actions",
+            r"data.columns.amounts=\[action\]",
         ),
     ],
     ids=range(14),

@@ -14,7 +14,7 @@ PEERS = ("cloning", "CQL", "d3rlpy")
 
 
 def mark(name, seed, columns, settings, device):
-    """Each column's result on one pair at one seed, with its score."""
+    """Each column's result on one pair at one seed, with its score. For amounts, CQL is TD3+BC."""
     sitting, marks = Sitting(PAIRS[name], seed), {}
     for column in columns:
         if column == "log":
@@ -23,7 +23,8 @@ def mark(name, seed, columns, settings, device):
             found = peer.result(sitting)
         else:
             own = settings if column == "default" else {}
-            found = ours.result(sitting, column, device=device, **own)
+            learner = "TD3+BC" if column == "CQL" and sitting.task.space else column
+            found = ours.result(sitting, learner, device=device, **own)
         marks[column] = found | {"score": sitting.score(found["return"])}
     print(name, seed, *(f"{found['score']:.1f}" for found in marks.values()), file=sys.stderr)
     return marks

@@ -10,9 +10,10 @@ import safari_torch
 from safari_torch import Safari, load_policy
 from safari_torch.baselines.cloning import Cloning
 from safari_torch.baselines.conservative import ConservativeQ
+from safari_torch.baselines.td3bc import TD3BC
 from safari_torch.runtime.monitor import Monitor
 
-LEARNERS = {"default": Safari, "cloning": Cloning, "CQL": ConservativeQ}
+LEARNERS = {"default": Safari, "cloning": Cloning, "CQL": ConservativeQ, "TD3+BC": TD3BC}
 
 
 def source(*packages):

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from safari_torch import envs
 
-from exam import crowds, endings, episodic, outside, tables
+from exam import amounts, crowds, endings, episodic, outside, tables
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ PAIRS = {
         Pair("simple_spread, noisy rule", outside.spread, "noisy", 500, 50),
         Pair("pursuit, mediocre rule", outside.pursuit, "mediocre", 100, 20),
         Pair("foraging, noisy rule", outside.foraging, "noisy", 1000),
+        Pair("amounts: regulator, 30 agents", envs.Regulator, "medium", 500, quick=True),
+        Pair("amounts: regulator, 1,000 agents", partial(envs.Regulator, 1000), "medium", 100, 20),
+        table("amounts: competing prices", amounts.Prices, quick=True),
+        table("amounts: fertiliser", amounts.Fertiliser, quick=True),
+        Pair("amounts: spread, random", amounts.Spread, "random", 8000, 400),
         table("shops by habit, heavy tails", tables.Shops, "habit", True, sealed=True),
         table("shops on holidays", tables.Shops, "holidays", sealed=True),
         table("shops by whole days", tables.Shops, "days", sealed=True),
@@ -71,5 +77,8 @@ PAIRS = {
         Pair("battle, mediocre rule", outside.battle, "mediocre", 60, 30, sealed=True),
         Pair("formation, mediocre rule", outside.formation, "mediocre", 300, 50, sealed=True),
         Pair("signals, fixed cycle", outside.signals, "mediocre", 15, 2, sealed=True),
+        table("amounts: adverts", amounts.Adverts, sealed=True),
+        Pair("amounts: pumps on a well", amounts.Pumps, "habits", 300, sealed=True),
+        Pair("amounts: bakeries", amounts.Bakeries, "random", 150, sealed=True),
     )
 }

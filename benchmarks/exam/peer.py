@@ -1,4 +1,4 @@
-"""d3rlpy's BC, CQL and BCQ, tuned on the simulator for each pair. One network serves all agents."""
+"""d3rlpy's learners, tuned on the simulator for each pair. One network serves all agents."""
 
 import pickle
 import subprocess
@@ -23,6 +23,17 @@ GRID = (
     {"algo": "CQL", "alpha": 0.1, "gamma": 0.95},
     {"algo": "CQL", "alpha": 1.0, "gamma": 0.9},
     {"algo": "BCQ", "action_flexibility": 0.3, "gamma": 0.9},
+)
+
+
+AMOUNTS_GRID = (
+    {"algo": "TD3PlusBC", "alpha": 2.5, "gamma": 0.5},
+    {"algo": "TD3PlusBC", "alpha": 10.0, "gamma": 0.9, "crowd": True},
+    {"algo": "TD3PlusBC", "alpha": 100.0, "gamma": 0.9, "crowd": True},
+    {"algo": "TD3PlusBC", "alpha": 100.0, "gamma": 0.8, "team": True},
+    {"algo": "IQL", "expectile": 0.7, "weight_temp": 10.0, "gamma": 0.5},
+    {"algo": "IQL", "expectile": 0.8, "weight_temp": 5.0, "gamma": 0.9, "crowd": True},
+    {"algo": "CQL", "conservative_weight": 0.1, "gamma": 0.9, "crowd": True},
 )
 
 
@@ -60,13 +71,13 @@ class Peer:
         if chosen is not None:
             self.states = states = torch.cat([states, chosen[..., None]], -1)
             present = present if log.ongoing else pad(log.acted, (0, 0, 0, 1))
-        shared = log.team_rewards[..., None].expand(log.actions.shape)
+        shared = log.team_rewards[..., None].expand(log.acted.shape)
         rewards = shared if team or log.rewards.ndim == 2 else log.rewards
         arrays = [
             array.transpose(1, 2).flatten(0, 1).numpy()
             for array in (
                 pad(states, (0, 0, 0, 0, 0, log.n_steps + 1 - states.shape[1])),
-                pad(log.actions, (0, 0, 0, 1)),
+                pad(log.actions, (0, 0) * (log.actions.ndim - 2) + (0, 1)),
                 pad(rewards, (0, 0, 0, 1)).float(),
             )
         ]
@@ -74,8 +85,9 @@ class Peer:
         for agent, there in enumerate(present.transpose(1, 2).flatten(0, 1).numpy()):
             if there[:-1].any():
                 parts = [array[agent][there] for array in arrays]
-                episodes.append((*parts, bool(parts[1][-1] >= 0 and not there[-1])))
-        _ask("start", episodes, log.n_actions, seed, settings)
+                acts = log.has_amounts or parts[1][-1] >= 0
+                episodes.append((*parts, bool(acts and not there[-1])))
+        _ask("start", episodes, log.n_actions, seed, settings, log.has_amounts)
 
     def inputs(self, states, step, present):
         states = states.float().where(present[..., None], 0)
@@ -92,6 +104,10 @@ class Peer:
         """`[E, frames, n, actions]`, in the log's states."""
         found = _ask("values", self.states.flatten(0, -2).numpy(), self.n_actions)
         return torch.from_numpy(found).unflatten(0, self.states.shape[:-1])
+
+    def act(self, observations, step, present):
+        states = self.inputs(observations, step, present).flatten(0, -2).numpy()
+        return torch.from_numpy(_ask("predict", states)).unflatten(0, present.shape)
 
     def probabilities(self, observations, step=None, present=None, legal=None):
         present = torch.ones(observations.shape[:-1], dtype=bool) if present is None else present
@@ -117,8 +133,11 @@ def tuned(pair):
 
     def tune():
         updates = 6000 if trial.log.heads.sum() > 50_000 else 1800
-        returns = [curve(trial, settings, updates // 3, 1)[0]["return"] for settings in GRID]
-        return GRID[returns.index(max(returns))], updates
+        grid = AMOUNTS_GRID if trial.log.has_amounts else GRID
+        updates *= 1 + trial.log.has_amounts  # An actor has to follow its critic.
+        tried = updates // (3 + 3 * trial.log.has_amounts)
+        returns = [curve(trial, settings, tried, 1)[0]["return"] for settings in grid]
+        return grid[returns.index(max(returns))], updates
 
     return trial.kept("d3rlpy settings", tune)
 

@@ -9,12 +9,16 @@ import numpy as np
 
 
 class Server:
-    def start(self, episodes, n_actions, seed, settings):
+    def start(self, episodes, n_actions, seed, settings, has_amounts):
         import d3rlpy
-        from d3rlpy.preprocessing import StandardObservationScaler, StandardRewardScaler
+        from d3rlpy.preprocessing import (
+            MinMaxActionScaler,
+            StandardObservationScaler,
+            StandardRewardScaler,
+        )
 
-        states, _, rewards = (np.concatenate([e[at] for e in episodes]) for at in range(3))
-        settings = {"batch_size": 256, "learning_rate": 5e-4, **settings}
+        states, taken, rewards = (np.concatenate([e[at] for e in episodes]) for at in range(3))
+        settings = {"batch_size": 256, **settings}
         # A column that hardly varies would otherwise be blown up.
         spreads = np.maximum(states.std(0), 0.05 * np.ptp(states, axis=0))
         centres, algo, self.unit = states.mean(0), settings.pop("algo"), float(rewards.std())
@@ -25,15 +29,27 @@ class Server:
             # A shift would pay agents for staying, where some of them end.
             centre = 0.0 if any(e[3] for e in episodes) else float(rewards.mean())
             settings["reward_scaler"] = StandardRewardScaler(centre, self.unit)
-            settings.setdefault("target_update_interval", 50)
+        if has_amounts:
+            low, high = np.nanmin(taken, 0), np.nanmax(taken, 0)
+            settings["action_scaler"] = MinMaxActionScaler(low, high)
+            settings |= {"actor_learning_rate": 1e-3, "critic_learning_rate": 1e-3, "tau": 0.02}
+            if algo == "CQL":  # Its weight stays as given.
+                settings |= {"alpha_learning_rate": 0.0, "n_action_samples": 3}
+        else:
+            settings.setdefault("learning_rate", 5e-4)
+            settings |= {} if algo == "BC" else {"target_update_interval": 50} | settings
+
+        def as_stored(actions):
+            return actions.astype(np.float32) if has_amounts else actions[:, None].clip(0)
+
         d3rlpy.seed(seed)
         self.dataset = d3rlpy.dataset.ReplayBuffer(
             d3rlpy.dataset.InfiniteBuffer(),
             episodes=[
-                d3rlpy.dataset.Episode(seen, actions[:, None].clip(0), paid[:, None], ended)
+                d3rlpy.dataset.Episode(seen, as_stored(actions), paid[:, None], ended)
                 for seen, actions, paid, ended in episodes
             ],
-            action_space=d3rlpy.ActionSpace.DISCRETE,
+            action_space=d3rlpy.ActionSpace["CONTINUOUS" if has_amounts else "DISCRETE"],
             action_size=n_actions,
         )
         if algo == "FQE":
@@ -41,7 +57,9 @@ class Server:
             config = d3rlpy.ope.FQEConfig(**settings)
             self.learner = d3rlpy.ope.DiscreteFQE(SimpleNamespace(impl=reader), config, "cpu:0")
         else:
-            config = getattr(d3rlpy.algos, f"Discrete{algo}Config")(**settings)
+            config = getattr(d3rlpy.algos, f"{'' if has_amounts else 'Discrete'}{algo}Config")(
+                **settings
+            )
             self.learner = config.create("cpu:0")
         self.learner.build_with_dataset(self.dataset)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from safari_torch import load_trajectories
+from safari_torch.envs import Regulator
 from safari_torch.envs.actors import act_randomly, follow
 from safari_torch.runtime.files import write_text
 from safari_torch.runtime.seeding import derive_seed
@@ -61,7 +62,8 @@ class Sitting:
     def yardsticks(self):
         def play_all():
             task = self.task
-            return {
+            rule = {"rule": self.play(task.mediocre)} if isinstance(task, Regulator) else {}
+            return rule | {
                 "random": self.play(act_randomly),
                 "log": self.play(task.logging_policy(self.pair.log)),
                 "reference": task.optimal_return() or self.play(task.reference()),
@@ -70,6 +72,10 @@ class Sitting:
         return self.kept("yardsticks", play_all)
 
     def score(self, value):
-        """100 is the reference. 0 is random actions or, for a table, the log's own policy."""
+        """100 is the reference. 0 is random actions or, for a table, the log's own policy.
+
+        Any rule is far ahead of random forces, so the regulator's 0 is the log's without its noise.
+        """
         zero = self.yardsticks["log" if self.pair.is_table else "random"]
+        zero = self.yardsticks.get("rule", zero)
         return 100 * (value - zero) / (self.yardsticks["reference"] - zero)

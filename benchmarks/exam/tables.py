@@ -67,9 +67,9 @@ class Table(Simulator):
         states, present, actions, rewards = [first], [joins == 0], [], []
         legal = torch.ones(*shape, self.n_actions, dtype=torch.bool)
         for step in range(self.horizon):
-            chosen = actor(View(states[-1], step, present[-1], legal), choices)
+            chosen = actor(View(states[-1], step, present[-1], legal, space=self.space), choices)
             after, paid, stays = self.move(states[-1], chosen.clamp_min(0), step)
-            actions.append(chosen.where(present[-1], -1))
+            actions.append(chosen if self.space else chosen.where(present[-1], -1))
             rewards.append(paid)
             states.append(after.where(present[-1][..., None], first))
             present.append((present[-1] & stays) | (joins == step + 1))

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from safari_torch.baselines.training import ActionNetwork, fit_network
+from safari_torch.baselines.targets import Targets
+from safari_torch.baselines.training import ActionNetwork, batches_for, fit_network
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.learners.safari.batches import Batch, Batches
-from safari_torch.learners.safari.study import study_log
+from safari_torch.learners.safari.batches import Batch
 from safari_torch.learners.settings import check_effort
-from safari_torch.policies.network import NetworkPolicy
+from safari_torch.policies.policy import Policy
 from safari_torch.runtime.errors import require
 from safari_torch.runtime.monitor import Monitor
 
@@ -38,31 +38,18 @@ class ConservativeQ:
         require(0 <= self.alpha < math.inf, f"alpha must be 0 or more, not {self.alpha}")
 
     @torch.no_grad()
-    def fit(self, log: Trajectories, monitor: Monitor | None = None) -> NetworkPolicy:
+    def fit(self, log: Trajectories, monitor: Monitor | None = None) -> Policy:
         """Learn a policy from `log`."""
         monitor = monitor or Monitor()
-        study = study_log(
-            log,
-            monitor,
-            horizon=self.horizon,
-            effort=self.effort,
-            seed=self.seed,
-            device=self.device,
-        )
-        experience, batches = study.experience, Batches(study, self.effort, monitor)
-        # A shift would pay agents for staying or for leaving.
-        centre = float(experience.rewards[experience.acted].mean()) * (not experience.agents_end)
-        rewards = (experience.rewards - centre).flatten(0, 1).float()
+        batches = batches_for(self, log, monitor)
+        require(not log.has_amounts, "algo=cql takes labels; for amounts, use algo=td3bc")
+        targets = Targets(batches, self.discount)
 
         def loss(network: ActionNetwork, target: ActionNetwork, batch: Batch) -> Tensor:
             q = network(batch.inputs, batch.steps)
-            last = (batch.steps == (experience.horizon or 0) - 1) & (not study.fields["open_ended"])
-            future, known = batches.next_values(batch, target.best_values)
-            errors = batch.of_moves(q) - self.discount * future[..., 0] * ~last
-            errors = (errors - rewards[batch.teams]) * (known | last)
+            errors = targets.errors(batch, batch.of_moves(q)[..., None], target.best_values)[..., 0]
             if self.team:
                 errors = batch.team_means(errors) * batch.acted.sum(1, keepdim=True).sqrt()
             return batch.mean(errors.square()) + self.alpha * batch.surprise(q)
 
-        steps = min(1 / max(1 - self.discount, 1e-9), experience.horizon or math.inf)
-        return fit_network(batches, loss, monitor, steps * centre)
+        return fit_network(batches, loss, monitor, targets.level)

@@ -12,12 +12,13 @@ from torch import Tensor
 from safari_torch.baselines.cloning import Cloning
 from safari_torch.baselines.conservative import ConservativeQ
 from safari_torch.baselines.online.learners import METHODS, Online
+from safari_torch.baselines.td3bc import TD3BC
 from safari_torch.cli.cache import trained
 from safari_torch.cli.words import TABLE_KEYS
 from safari_torch.data.labels import Labels
 from safari_torch.data.load import load_trajectories
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.envs import Epidemic, Fleet, Linear, Navigation, Simulator
+from safari_torch.envs import Epidemic, Fleet, Linear, Navigation, Regulator, Simulator
 from safari_torch.envs.actors import Actor, View, follow
 from safari_torch.learners.paper import PaperSafari
 from safari_torch.learners.safari.learner import Safari
@@ -28,16 +29,17 @@ from safari_torch.runtime.errors import SettingError, import_named, require
 from safari_torch.runtime.seeding import derive_seed
 
 Config = dict[str, Any]
-AnyLearner = Safari | PaperSafari | Cloning | ConservativeQ | Online
+AnyLearner = Safari | PaperSafari | Cloning | ConservativeQ | TD3BC | Online
 
 TASKS: dict[str, Any] = {
     "navigation": Navigation,
     "epidemic": Epidemic,
     "linear": Linear,
     "fleet": Fleet,
+    "regulator": Regulator,
 }
 KERNEL_LEARNERS: dict[str, Any] = {"safari": Safari, "paper": PaperSafari}
-BASELINES: dict[str, Any] = {"bc": Cloning, "cql": ConservativeQ}
+BASELINES: dict[str, Any] = {"bc": Cloning, "cql": ConservativeQ, "td3bc": TD3BC}
 
 
 def build_simulator(env: Config, device: torch.device) -> Simulator | None:
@@ -98,11 +100,12 @@ def _cut(values: Tensor, digits: int) -> Tensor:
     return ((values / unit).trunc() * unit).to(values.dtype)
 
 
-def check_fits(what: str, n_features: int, n_actions: int, simulator: Simulator) -> None:
+def check_fits(what: str, n_features: int, labels: Labels, simulator: Simulator) -> None:
+    wanted = Labels.numbered(0, simulator.n_actions, simulator.bounds).choices
     require(
-        (n_features, n_actions) == (simulator.n_features, simulator.n_actions),
-        f"the {what} has {n_features} features and {n_actions} actions, but the task has "
-        f"{simulator.n_features} and {simulator.n_actions}; without a simulator, use env=none",
+        (n_features, labels.choices) == (simulator.n_features, wanted),
+        f"the {what} has {n_features} features and {labels.choices}, but the task has "
+        f"{simulator.n_features} and {wanted}; without a simulator, use env=none",
     )
 
 
@@ -112,14 +115,15 @@ def matched(log: Trajectories, simulator: Simulator) -> Trajectories:
     indices = Labels.numbered(0, simulator.n_actions).actions
     # Bare arrays hold indices, and a table the task's own numbers if it can.
     names = wanted if labels.options and set(labels.actions) <= set(wanted) else indices
-    if labels.actions != wanted and set(labels.actions) <= set(names):
+    are_labels = not log.has_amounts and simulator.space is None
+    if are_labels and labels.actions != wanted and set(labels.actions) <= set(names):
         labels, places = replace(labels, actions=wanted), [*map(names.index, labels.actions)]
         if len(places) == len(wanted):
             log = log.but(labels=labels)
         else:
             require(bool(log.legal.all()), f"legal must cover the task's {len(wanted)} actions")
             log = log.widened(labels, places)
-    check_fits("log", log.n_features, log.n_actions, simulator)
+    check_fits("log", log.n_features, log.labels, simulator)
     return log
 
 
@@ -154,12 +158,19 @@ def _logging_policy(name: str) -> Actor:
     if Path(name).exists():
         return follow(load_policy(name))
     found = import_named("data.policy", name)
-    if hasattr(found, "probabilities"):
+    if hasattr(found, "probabilities") or hasattr(found, "act"):
         return follow(found() if isinstance(found, type) else found)
     require(callable(found), f"data.policy={name} is neither a policy nor a function")
 
     def act(view: View, generator: torch.Generator) -> Tensor:
         actions = torch.as_tensor(found(view.observations, view.step), device=view.present.device)
+        if view.space is not None:
+            require(
+                actions.shape == view.legal.shape,
+                f"data.policy gave actions of shape {list(actions.shape)}, "
+                f"not [episodes, agents, amounts] = {list(view.legal.shape)}",
+            )
+            return view.space.fitted(actions.to(view.space.low))
         require(
             actions.shape == view.present.shape,
             f"data.policy gave actions of shape {list(actions.shape)}, "

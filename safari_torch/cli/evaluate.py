@@ -113,7 +113,7 @@ def _evaluate(arguments: argparse.Namespace, request: _Request) -> dict[str, Any
             if not metrics["estimate"]:
                 raise
     if simulator is not None:
-        check_fits("policy", policy.n_features, policy.n_actions, simulator)
+        check_fits("policy", policy.n_features, policy.labels, simulator)
         metrics |= evaluate(policy, simulator, episodes, seed).metrics()
         simulator.close()
     return metrics

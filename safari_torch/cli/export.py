@@ -35,6 +35,6 @@ def main() -> None:
         ("wrote", f"{onnx} and {program}"),
         ("observations", f"{dtype} [batch, agents, {policy.n_features}]"),
         ("features", ", ".join(labels.features)),
-        ("actions", ", ".join(labels.actions)),
+        ("actions" if labels.bounds is None else "amounts", ", ".join(labels.actions)),
     ]
     print(aligned(lines))

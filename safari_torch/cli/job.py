@@ -52,7 +52,7 @@ class Job:
         self.config, self.seed, self.wanted = config, config["seed"], config["eval"]
         wanted, self.device, self.pool, self.sweeping = self.wanted, device, pool, sweeping
         require(
-            pool.size == 1 or config["algo"]["name"] in ("safari", "bc", "cql"),
+            pool.size == 1 or config["algo"]["name"] in ("safari", "bc", "cql", "td3bc"),
             f"algo={config['algo']['name']} runs in one process; start it without torchrun",
         )
         require(
@@ -136,7 +136,8 @@ class Job:
                     max(1, self.learner.horizon or task.horizon),
                     task.n_agents * task.n_features,
                 )
-                check_episodes(data["episodes"], horizon, 1 / task.n_actions, values, self.device)
+                agreement = 1.0 if task.space else 1 / task.n_actions
+                check_episodes(data["episodes"], horizon, agreement, values, self.device)
             task.check_size(
                 data["episodes"],
                 "data.episodes",

@@ -49,6 +49,13 @@ class FleetConfig:
 
 
 @dataclass
+class RegulatorConfig:
+    name: str = "regulator"
+    n_agents: int = 30
+    horizon: int = 10
+
+
+@dataclass
 class PettingZooConfig:
     name: str = "pettingzoo"
     factory: str = MISSING
@@ -155,6 +162,15 @@ class ConservativeConfig:
 
 
 @dataclass
+class TD3BCConfig:
+    name: str = "td3bc"
+    alpha: float = 10.0
+    discount: float = 0.9
+    horizon: int | None = None
+    effort: float = 1.0
+
+
+@dataclass
 class EvalConfig:
     episodes: int = 100
     curve: list[int] = field(default_factory=list)
@@ -191,6 +207,7 @@ ENVS: dict[str, Any] = {
     "epidemic": EpidemicConfig,
     "linear": LinearConfig,
     "fleet": FleetConfig,
+    "regulator": RegulatorConfig,
     "pettingzoo": PettingZooConfig,
     "none": NoEnvConfig,
 }
@@ -205,6 +222,7 @@ SCHEMAS = {
     "paper": PaperConfig,
     "bc": CloningConfig,
     "cql": ConservativeConfig,
+    "td3bc": TD3BCConfig,
 }
 
 

@@ -11,6 +11,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from safari_torch.data.table.options import TableOptions
 from safari_torch.runtime.errors import SafariError, SettingError, require
 
@@ -50,9 +52,20 @@ def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, dict[str
         if SETTING.match(word) and not Path(word).exists():
             key, _, text = word.lstrip("+").partition("=")
             settings[key] = text if key.startswith("env.") else read_value(text)
+            if key == "data.bounds":  # Its lists nest.
+                settings[key] = _read_bounds(text)
         else:
             others.append(word)
     return parser.parse_intermixed_args(others), settings
+
+
+def _read_bounds(text: str) -> Any:
+    try:
+        return yaml.safe_load(text.replace(":", ": "))
+    except yaml.YAMLError as error:
+        raise SettingError(
+            f"data.bounds must be like [0,10] or {{price:[0,10]}}, not {text}"
+        ) from error
 
 
 def read_value(text: str) -> Any:

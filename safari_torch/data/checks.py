@@ -19,6 +19,7 @@ VALUES_PER_BLOCK = 1 << 20
 NO_COPY = "; float32 states and rewards and int64 actions, in C order, need no copy"
 AXES = {
     "observations": ("episode", "step", "agent", "feature"),
+    "actions": ("episode", "step", "agent", "amount"),
     "legal": ("episode", "step", "agent", "action"),
 }
 Block = tuple[slice, slice]

@@ -10,12 +10,13 @@ FEWEST_EPISODES, STRETCHES = 2, 20
 
 def bytes_per_slot(log: Trajectories) -> int:
     """What a copy takes for each agent at each step."""
-    return log.n_features * log.observations.element_size() + log.n_actions + 14
+    actions = log.n_actions * (log.actions.element_size() if log.has_amounts else 1)
+    return log.n_features * log.observations.element_size() + actions + 14
 
 
 def excerpt_shape(log: Trajectories, slots: float, horizon: int | None) -> tuple[int, int]:
     """The episodes and steps of an excerpt of about `slots` agent-steps; `log`'s own if it fits."""
-    if log.actions.numel() <= slots:
+    if log.acted.numel() <= slots:
         return len(log), log.n_steps
     teams, steps = int(slots / log.n_agents), horizon or log.n_steps
     if log.ongoing and teams < STRETCHES * steps and steps > STRETCHES:

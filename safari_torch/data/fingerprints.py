@@ -40,7 +40,9 @@ def _hashes(log: Trajectories) -> Tensor:
     """`[E, T]`, from the states and actions of those who act, in their order."""
 
     def hashed(states: Tensor, actions: Tensor, acted: Tensor) -> Tensor:
-        mixed = _mix(acted.cumsum(-1)) + actions
+        mixed = _mix(acted.cumsum(-1)) + (0 if log.has_amounts else actions)
+        if log.has_amounts:
+            states = torch.cat([states, actions], -1)
         for column in (states.float() + 0).view(torch.int32).unbind(-1):
             mixed = _mix(mixed).add_(column)
         return (_mix(mixed) * acted).sum(-1)

@@ -52,19 +52,25 @@ def _pymarl(stored: Any) -> Trajectories:
     if observations.ndim != 4:
         raise LogError(f"obs has shape {list(observations.shape)}, but needs four axes")
     frames = tuple(observations.shape[:3])
-    check_shape("actions", arrays["actions"], (*frames, 1), frames)
+    actions = arrays["actions"]
+    has_amounts = actions.is_floating_point() and actions.ndim == 4 and bool(actions.frac().any())
+    check_shape("actions", actions, (*frames, actions.shape[3] if has_amounts else 1), frames)
     check_shape("reward", rewards, (*frames[:2], 1), frames[:2], frames, (*frames, 1))
     for name in NEEDED[3:]:
         check_shape(name, arrays[name], (*frames[:2], 1), frames[:2])
     terminated, filled = (arrays[name].reshape(frames[:2]).numpy() for name in NEEDED[3:])
     acts = filled[:, 1:] != 0
+    if has_amounts:
+        taken = np.where(acts[..., None, None], actions[:, :-1], np.nan)
+    else:
+        taken = np.where(acts[..., None], actions.reshape(frames)[:, :-1], np.int8(-1))
     return Trajectories(
         observations,
-        np.where(acts[..., None], arrays["actions"].reshape(frames)[:, :-1], np.int8(-1)),
+        taken,
         rewards.reshape(*frames[:2], -1).squeeze(-1)[:, :-1],
         np.repeat(filled[..., None] != 0, frames[2], -1),
         (terminated[:, :-1] != 0) & acts,
-        arrays.get("avail_actions"),
+        None if has_amounts else arrays.get("avail_actions"),
     )
 
 
@@ -74,15 +80,17 @@ def _minari(episodes: list[Any]) -> Trajectories:
     size = sum(8 * part.size for part in _leaves(longest, "observations"))
     check_size(size * len(episodes), "its episodes, padded to the longest,")
     states, actions, rewards, ends = zip(*map(_episode, episodes), strict=True)
-    if len({state.shape[1] for state in states}) > 1:
-        raise LogError("its episodes have observations of different sizes")
+    for name, parts in (("observations", states), ("actions", actions)):
+        if len({part.shape[1:] for part in parts}) > 1:
+            raise LogError(f"its episodes have {name} of different sizes")
     present = [torch.ones(len(state), dtype=torch.bool, device="cpu") for state in states]
 
-    def padded(parts: Sequence[Tensor], fill: int = 0) -> Tensor:
+    def padded(parts: Sequence[Tensor], fill: float = 0) -> Tensor:
         return pad_sequence(list(parts), batch_first=True, padding_value=fill)[:, :, None]
 
+    taken = padded(actions, torch.nan if actions[0].ndim == 2 else -1)
     return Trajectories(
-        padded(states), padded(actions, -1), padded(rewards), padded(present), padded(ends)[..., 0]
+        padded(states), taken, padded(rewards), padded(present), padded(ends)[..., 0]
     )
 
 
@@ -93,15 +101,17 @@ def _episode(group: Any) -> tuple[Tensor, ...]:
         return found.reshape(len(found), -1)
 
     actions, rewards, ends = (_array(group, x) for x in ("actions", "rewards", "terminations"))
-    if actions.dtype.kind == "f":
-        raise LogError("its actions are continuous; bin them into a few discrete choices")
     steps = (actions.shape or (0,))[0]
     if not steps:
         raise LogError(f"{group.name} has no steps")
-    actions, rewards, ends = (read(x, (steps,), (steps, 1))[:, 0] for x in (actions, rewards, ends))
+    rewards, ends = (read(x, (steps,), (steps, 1))[:, 0] for x in (rewards, ends))
+    # A Box is stored as floats, and a MultiDiscrete as several integers.
+    is_labelled = actions.dtype.kind != "f" and actions.size == steps
+    actions = read(actions, actions.shape)
+    actions = actions[:, 0].long() if is_labelled else actions.double()
     parts = [read(x, (steps + 1, *x.shape[1:])) for x in _leaves(group, "observations")]
     states = torch.cat([as_floats("observations", part) for part in parts], 1)
-    return states, actions.long(), rewards.double(), as_mask("terminations", ends, (steps,))
+    return states, actions, rewards.double(), as_mask("terminations", ends, (steps,))
 
 
 def _leaves(group: Any, name: str) -> list[Any]:

@@ -1,5 +1,6 @@
 """The user's own names for what a log holds as numbers."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,10 +12,11 @@ class Labels:
     Attributes:
         state: Each state column, in order, with its categories or `None`. A category is one
             feature, which is 0 or 1.
-        actions: The label of each action index.
+        actions: The label of each action index, or the name of each amount.
         cost: The rewards are negated costs.
         clock: The first step and the period, where episodes count their steps alike.
         options: The `TableOptions` that it was read with, for further tables like it.
+        bounds: `[low, high]` for each amount, or `None` where actions are labels.
     """
 
     state: dict[str, list[str] | None]
@@ -22,6 +24,7 @@ class Labels:
     cost: bool = False
     clock: list[float] | None = None
     options: dict[str, Any] = field(default_factory=dict)
+    bounds: list[list[float]] | None = None
 
     def __post_init__(self) -> None:
         # Labels come with other people's logs and policies, which must not make us open a file.
@@ -30,10 +33,26 @@ class Labels:
             raise ValueError("its labels name a file of columns")
 
     @classmethod
-    def numbered(cls, n_features: int, n_actions: int) -> Labels:
+    def numbered(cls, n_features: int, n_actions: int, bounds: Any = None) -> Labels:
         """For a log of bare arrays: columns `state_0`, `state_1`, ... and actions 0, 1, ..."""
         state: dict[str, list[str] | None] = {f"state_{at}": None for at in range(n_features)}
-        return cls(state, [str(action) for action in range(n_actions)], clock=[0, 1])
+        names = [f"{'' if bounds is None else 'amount_'}{at}" for at in range(n_actions)]
+        return cls(state, names, clock=[0, 1], bounds=bounds)
+
+    @property
+    def choices(self) -> str:
+        """What agents choose among, in words."""
+        kind = "action" if self.bounds is None else "amount"
+        return f"{len(self.actions)} {kind}{'s' * (len(self.actions) != 1)}"
+
+    @property
+    def numbers(self) -> list[float] | None:
+        """The actions' labels as numbers, if they are different finite ones."""
+        try:
+            numbers = [float(label.replace(",", ".")) for label in self.actions]
+        except ValueError:
+            return None
+        return numbers if len({*filter(math.isfinite, numbers)}) == len(numbers) else None
 
     @property
     def features(self) -> list[str]:

@@ -41,10 +41,12 @@ def load_trajectories(
 
             return read_table(table, settings, ongoing, like)
         require(
-            replace(TableOptions(**options), one_step=False) == TableOptions(),
+            replace(TableOptions(**options), one_step=False, bounds=None) == TableOptions(),
             f"{table} is not a table, so data.columns and the other table options do not apply",
         )
         log = reader(table).one_by_one() if settings.one_step else reader(table)
+        if settings.bounds is not None:
+            log = log.but(bounds=settings.bounds)
         if like is not None:
             log = _named_like(log, like)
     log.ongoing = log.ongoing if ongoing is None else ongoing
@@ -53,9 +55,8 @@ def load_trajectories(
 
 def _named_like(log: Trajectories, like: Labels) -> Trajectories:
     """Bare arrays are taken to be in the policy's order; named ones must be."""
-    bare = Labels.numbered(log.n_features, log.n_actions)
-    if log.labels == bare:
-        if log.n_actions < len(like.actions) and log.legal.all():
+    if log.labels == Labels.numbered(log.n_features, log.n_actions, log.labels.bounds):
+        if log.n_actions < len(like.actions) and log.legal.all() and not log.has_amounts:
             wider = Labels.numbered(log.n_features, len(like.actions))
             return log.widened(wider, list(range(log.n_actions)))
     elif like.options and (log.labels.features, log.labels.actions) != (

@@ -1,6 +1,7 @@
 """The one in-memory form of a log."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from math import inf
 from typing import Any
@@ -9,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from safari_torch.data.amounts import checked_amounts, logged_range, read_bounds
 from safari_torch.data.checks import (
     MAX_ACTIONS,
     as_floats,
@@ -36,14 +38,16 @@ class Trajectories:
 
     Args:
         observations: `[E, T+1, n, d]`, or `[E, T, n, d]` without the final observation.
-        actions: `[E, T, n]`, integers from 0. With `present`, -1 marks an agent's last
-            observation, after which it did not act.
+        actions: `[E, T, n]`, integers from 0, or `[E, T, n, k]`, floats, for k amounts. With
+            `present`, -1 or NaN marks an agent's last observation, after which it did not act.
         rewards: `[E, T]` for the team, or `[E, T, n]` for each agent.
         present: `observations`' shape without `d`. Who is there; by default everyone.
         terminated: `[E, T]`. A true end after this step, as against a log that just stops.
         legal: `present`'s shape with a last axis `A`. Allowed actions; by default all.
         propensities: `[E, T, n]`. The chance with which each logged action was taken, if known.
-        n_actions: A, where neither `legal` nor the largest logged action shows it.
+        n_actions: A, where neither `legal` nor the largest logged action shows it. With amounts, k.
+        bounds: What a policy's amounts must stay within: `[low, high]`, one such pair for each
+            amount, or some by name. By default the logged range.
         ongoing: The process has no end, and the aim is the long-run reward per step.
         labels: The user's names for features and actions; by default they are numbered.
     """
@@ -59,6 +63,7 @@ class Trajectories:
         propensities: ArrayLike | Tensor | None = None,
         *,
         n_actions: int | None = None,
+        bounds: Any = None,
         ongoing: bool = False,
         labels: Labels | None = None,
     ) -> None:
@@ -71,12 +76,17 @@ class Trajectories:
         )
         self._check_shapes()
         self._read_masks(present, terminated)
-        self._read_actions(legal, n_actions)
+        if self.has_amounts:
+            self._read_amounts(legal)
+        else:
+            self._read_actions(legal, n_actions)
         self._check_values()
-        self.labels = labels or Labels.numbered(self.n_features, self.n_actions)
+        unset: Any = [] if self.has_amounts else None
+        self.labels = labels or Labels.numbered(self.n_features, self.n_actions, unset)
         named = max(1, len(self.labels.features)), len(self.labels.actions)
         if named != (self.n_features, self.n_actions):
             raise LogError("labels names {} features and {} actions, unlike the log".format(*named))
+        self._read_bounds(bounds)
         # How a table was read: each column's name and role, and the rows dropped as gaps.
         self.roles: list[tuple[str, str]] = []
         self.dropped_rows = 0
@@ -99,6 +109,10 @@ class Trajectories:
         return self.observations.shape[3]
 
     @property
+    def has_amounts(self) -> bool:
+        return self.actions.ndim == 4
+
+    @property
     def device(self) -> torch.device:
         return self.observations.device
 
@@ -119,7 +133,7 @@ class Trajectories:
 
     @property
     def is_one_step(self) -> bool:
-        return self.ongoing and self.actions.shape[1:] == (1, 1)
+        return self.ongoing and self.acted.shape[1:] == (1, 1)
 
     @cached_property
     def head_count(self) -> float:
@@ -190,7 +204,8 @@ class Trajectories:
         arrivals = torch.nn.functional.pad(acted, (0, 0, 1, 0))[:, :frames] & self.present
         # A last observation cannot stand just before the agent's next move.
         arrivals[:, :-1] &= ~starts[:, 1:]
-        return self.but(actions=self.actions.where(acted, -1), present=starts | arrivals)
+        moves, mark = (acted[..., None], torch.nan) if self.has_amounts else (acted, -1)
+        return self.but(actions=self.actions.where(moves, mark), present=starts | arrivals)
 
     def one_by_one(self) -> Trajectories:
         """Each move as a decision of its own, after which nothing follows."""
@@ -208,7 +223,7 @@ class Trajectories:
     def __repr__(self) -> str:
         return (
             f"Trajectories({self.n_episodes} episodes, {self.n_steps} steps, "
-            f"{self.n_agents} agents, {self.n_features} features, {self.n_actions} actions)"
+            f"{self.n_agents} agents, {self.n_features} features, {self.labels.choices})"
         )
 
     def but(self, **changes: Any) -> Trajectories:
@@ -225,7 +240,11 @@ class Trajectories:
     def _check_shapes(self) -> None:
         for name, array, axes in (
             ("observations", self.observations, ["episodes", "steps", "agents", "features"]),
-            ("actions", self.actions, ["episodes", "steps", "agents"]),
+            (
+                "actions",
+                self.actions,
+                ["episodes", "steps", "agents"] + ["amounts"] * self.has_amounts,
+            ),
         ):
             shape = list(array.shape)
             if len(shape) != len(axes):
@@ -236,8 +255,8 @@ class Trajectories:
                 )
         episodes, frames, agents, _ = self.observations.shape
         shapes = (episodes, frames - 1, agents), (episodes, frames, agents)
-        check_shape("actions", self.actions, *shapes)
-        check_shape("rewards", self.rewards, self.actions.shape[:2], self.actions.shape)
+        check_shape("actions", self.actions, *((*x, *self.actions.shape[3:]) for x in shapes))
+        check_shape("rewards", self.rewards, self.actions.shape[:2], self.actions.shape[:3])
 
     def _read_masks(self, present: Any, terminated: Any) -> None:
         frames, steps = self.observations.shape[:3], self.actions.shape[:2]
@@ -256,9 +275,28 @@ class Trajectories:
         self.acted = self.present[:, : self.n_steps]
         if present is not None:
             stays = torch.nn.functional.pad(self.present[:, 1:], (0, 0, 0, 1))[:, : self.n_steps]
-            self.acted = self.acted & (stays | (self.actions != -1))
+            moves = ~self.actions.isnan().all(-1) if self.has_amounts else self.actions != -1
+            self.acted = self.acted & (stays | moves)
         if not self.acted.any():
             raise LogError("the log is empty: present marks no agent that acts at any step")
+
+    def _read_amounts(self, legal: Any) -> None:
+        self.actions = checked_amounts(self.actions, self.acted)
+        self.n_actions: int = self.actions.shape[3]
+        self.legal = self.acted.new_ones(()).expand(*self.present.shape, self.n_actions)
+        if legal is not None and not as_numbers("legal", legal).all():
+            raise LogError("legal rules out labels, but the actions are amounts; give bounds")
+        if self.propensities is not None:
+            raise LogError("propensities are the chances of labels, but the actions are amounts")
+
+    def _read_bounds(self, given: Any) -> None:
+        if not self.has_amounts:
+            if given is not None or self.labels.bounds is not None:
+                raise LogError("bounds are for amounts, but the actions are labels")
+        elif given is not None or not self.labels.bounds:
+            logged = logged_range(self.actions, self.acted)
+            bounds = logged if given is None else read_bounds(given, self.labels.actions, logged)
+            self.labels = replace(self.labels, bounds=bounds)
 
     def _read_actions(self, legal: Any, n_actions: int | None) -> None:
         mask = None if legal is None else as_numbers("legal", legal)
@@ -268,7 +306,7 @@ class Trajectories:
             mask, n_actions = as_mask("legal", mask, *shapes), width
         raw, acted, limit = self.actions, self.acted, n_actions or MAX_ACTIONS
         if raw.is_floating_point():
-            fault = "is not an integer; actions must be discrete"
+            fault = "is not an integer; amounts need a last axis, [episodes, steps, agents, k]"
             refuse("actions", raw, lambda part: acted[part] & (raw[part].frac() != 0), fault)
         refuse(
             "actions",
@@ -282,7 +320,7 @@ class Trajectories:
                 8 * raw.numel(), "actions", "; store them as int64, with -1 for absent agents"
             )
             self.actions = raw.to(torch.long, copy=True).masked_fill_(~acted, -1)
-        self.n_actions: int = n_actions or int(self.actions.max()) + 1
+        self.n_actions = n_actions or int(self.actions.max()) + 1
         everything = acted.new_ones(()).expand(*self.present.shape, self.n_actions)
         if mask is None or mask.all():
             self.legal = everything

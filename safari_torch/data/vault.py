@@ -62,7 +62,8 @@ def _read_arrays(store: Path) -> dict[str, np.ndarray]:
     try:
         keys = tensorstore.KvStore.open(base).result().list().result()
         names = ["observations", "actions", "rewards", "terminals", "truncations"]
-        names += ["infos.legals"] * (b"infos.legals./.zarray" in keys)
+        is_labelled = opened("actions.").ndim == 3
+        names += ["infos.legals"] * (is_labelled and b"infos.legals./.zarray" in keys)
         # The declared time axis is endless; this is how much of it was written.
         length = int(opened("vault_index").read().result()[0])
         arrays = {name: opened(f"{name}.")[:, :length] for name in names}
@@ -71,8 +72,6 @@ def _read_arrays(store: Path) -> dict[str, np.ndarray]:
         )
         if not length:
             raise LogError("the vault is empty")
-        if arrays["actions"].ndim > 3:
-            raise LogError("it holds continuous actions; they must be discrete")
         return {name: array.read().result() for name, array in arrays.items()}
     except LogError:
         raise

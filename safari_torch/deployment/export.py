@@ -12,9 +12,11 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from safari_torch.deployment.kernels import PlainKernel
+from safari_torch.embeddings.amounts import AmountScale
 from safari_torch.embeddings.deep import Features
 from safari_torch.embeddings.scaling import Scaling
-from safari_torch.policies.exact import ExactPolicy
+from safari_torch.policies.amounts import AmountPolicy
+from safari_torch.policies.exact import ExactPlan
 from safari_torch.policies.policy import Policy
 from safari_torch.runtime.errors import PolicyError, import_extra
 from safari_torch.runtime.files import atomic
@@ -24,7 +26,8 @@ from safari_torch.runtime.seeding import stream
 INPUTS = ("observations", "step", "present", "legal")
 # A column this far from 0, in its own standard deviations, loses too many digits in float32.
 FARTHEST_IN_SINGLE = 1e3
-# The mean share of an agent's chances that may differ, as rounding can tip a near tie.
+# The mean share of an agent's chances, or of an amount's range, that may differ, as rounding can
+# tip a near tie.
 TOLERANCE = 0.02
 
 
@@ -41,9 +44,10 @@ def export(policy: Policy, onnx: str | os.PathLike[str], program: str | os.PathL
 
     They take `observations` `[batch, agents, features]`, `step` (int64, no axes), `present`
     `[batch, agents]` and `legal` `[batch, agents, actions]`, and return `probabilities`.
+    For amounts they take no `legal`, and return `actions`.
     Each is loaded again and compared with the policy first.
     """
-    if isinstance(policy, ExactPolicy):
+    if isinstance(policy, ExactPlan):
         raise PolicyError(
             "an algo=paper policy is not exported, as it holds every logged state; "
             "use load_policy, or fit algo=safari"
@@ -52,27 +56,29 @@ def export(policy: Policy, onnx: str | os.PathLike[str], program: str | os.PathL
     optimizer = import_extra("onnxscript.optimizer", "export")
     import_extra("onnxruntime", "export")
     shape, dtype = (3, 19), input_dtype(policy)
+    has_amounts = isinstance(policy, AmountPolicy)
+    names = INPUTS[:-1] if has_amounts else INPUTS
     example = (
         torch.zeros(*shape, policy.n_features, dtype=dtype),
         torch.tensor(0),
         torch.ones(shape, dtype=torch.bool),
         torch.ones(*shape, policy.n_actions, dtype=torch.bool),
-    )
+    )[: len(names)]
     free = {0: torch.export.Dim("batch"), 1: torch.export.Dim("agents")}
-    shapes = (free, None, free, free)
+    shapes = (free, None, free, free)[: len(names)]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         try:
             traced = torch.export.export(
-                _Exported(policy).eval(),
+                (_Amounts if has_amounts else _Chances)(policy).eval(),
                 example,
                 dynamic_shapes=shapes,
                 prefer_deferred_runtime_asserts_over_guards=True,
             )
             model = torch.onnx.export(
                 traced,
-                input_names=INPUTS,
-                output_names=["probabilities"],
+                input_names=names,
+                output_names=["actions" if has_amounts else "probabilities"],
                 dynamic_shapes=shapes,
                 # The optimiser's rewrite of two clips on one tensor gives an invalid graph.
                 optimize=False,
@@ -106,9 +112,14 @@ def _verify(policy: Policy, onnx: Path, program: Path) -> None:
     luck = torch.rand(*shape, policy.n_actions + 1, generator=generator, device="cpu")
     present, legal = luck[..., 0] < 0.9, luck[..., 1:]
     legal, step = (legal < 0.8) | (legal == legal.amin(-1, True)), (policy.horizon or 0) // 2
-    wanted = policy.probabilities(states, step, present=present, legal=legal)
-    inputs = states, torch.tensor(step, device="cpu"), present, legal
-    named = {name: values.numpy() for name, values in zip(INPUTS, inputs, strict=True)}
+    inputs, span = [states, torch.tensor(step, device="cpu"), present], torch.tensor(2.0)
+    if isinstance(policy, AmountPolicy):
+        wanted = policy.act(states, step, present=present)
+        span = 2 * next(x for x in policy.modules() if isinstance(x, AmountScale)).radius.cpu()
+    else:
+        wanted = policy.probabilities(states, step, present=present, legal=legal)
+        inputs.append(legal)
+    named = {name: values.numpy() for name, values in zip(INPUTS, inputs, strict=False)}
     try:
         session = runtime.InferenceSession(onnx.read_bytes(), providers=["CPUExecutionProvider"])
         answers = {"ONNX model": torch.from_numpy(session.run(None, named)[0])}
@@ -118,7 +129,7 @@ def _verify(policy: Policy, onnx: Path, program: Path) -> None:
         cause = str(error).strip().splitlines()[0]
         raise PolicyError(f"the export does not run, so it was not written: {cause}") from error
     for name, found in answers.items():
-        if not (found - wanted).abs().sum(-1).mean() / 2 <= TOLERANCE:
+        if not ((found - wanted) / span)[present].abs().sum(-1).mean() <= TOLERANCE:
             raise PolicyError(f"the {name} acts otherwise than the policy, so it was not written")
 
 
@@ -135,9 +146,21 @@ class _Exported(nn.Module):
             if isinstance(getattr(part, "kernel", None), Kernel) and not isinstance(part, Features):
                 part.kernel = PlainKernel(part.kernel)
 
-    def forward(self, observations: Tensor, step: Tensor, present: Tensor, legal: Tensor) -> Tensor:
-        # One more, absent agent, as the trace does not hold for a population of one.
-        present, legal = pad(present, (0, 1)), pad(legal, (0, 0, 0, 1))
+    def padded(self, observations: Tensor, step: Tensor, present: Tensor) -> tuple[Tensor, ...]:
+        """With one more, absent agent, as the trace does not hold for a population of one."""
+        present = pad(present, (0, 1))
         states = pad(observations.double(), (0, 0, 0, 1)).where(present[..., None], 0)
-        step = step * (self.policy.horizon is not None)
-        return self.policy.advice(states, step, present, legal).probabilities[:, :-1].float()
+        return states, step * (self.policy.horizon is not None), present
+
+
+class _Chances(_Exported):
+    def forward(self, observations: Tensor, step: Tensor, present: Tensor, legal: Tensor) -> Tensor:
+        states, step, present = self.padded(observations, step, present)
+        advice = self.policy.advice(states, step, present, pad(legal, (0, 0, 0, 1)))
+        return advice.probabilities[:, :-1].float()
+
+
+class _Amounts(_Exported):
+    def forward(self, observations: Tensor, step: Tensor, present: Tensor) -> Tensor:
+        assert isinstance(self.policy, AmountPolicy)
+        return self.policy.amounts(*self.padded(observations, step, present)).actions[:, :-1]

@@ -13,6 +13,7 @@ from safari_torch.data.table.legal import read_legal
 from safari_torch.data.table.roles import listed
 from safari_torch.data.table.rows import Rows
 from safari_torch.data.table.text import NUMBER
+from safari_torch.policies.amounts import AmountPolicy
 from safari_torch.policies.policy import Policy
 from safari_torch.runtime.errors import LogError
 from safari_torch.runtime.seeding import allocate as allocate_shares
@@ -41,7 +42,8 @@ def recommend(
         options: As for `load_trajectories`.
 
     Returns:
-        The columns `agent, action, probability, q, uncertainty, unfamiliar`.
+        The columns `agent, action, probability, q, uncertainty, unfamiliar`. Amounts stand in
+        place of `action`, each under its own name.
     """
     labels = policy.labels
     options.pop("ongoing", None)
@@ -63,16 +65,19 @@ def recommend(
             )
         groups, steps = _populations(rows, policy, step)
 
-    columns: list[list[torch.Tensor]] = []
     generator = stream(seed, "act")
-    for members, at in zip(groups, steps, strict=True):
+
+    def advised(members: np.ndarray, at: int | None) -> list[torch.Tensor]:
         chances, q, doubt, unfamiliar = policy.advise(
             torch.from_numpy(features[members]), at, legal=legal[members]
         )
+        if isinstance(policy, AmountPolicy):  # Its first answer is the amounts, which are certain.
+            return [chances, torch.ones_like(q), q, doubt, unfamiliar]
         actions = (allocate_shares if allocate else draw)(chances, generator)
         chosen = (values.gather(1, actions[:, None])[:, 0] for values in (chances, q, doubt))
-        columns.append([actions, *chosen, unfamiliar])
-    order = np.concatenate(groups).argsort()
+        return [actions, *chosen, unfamiliar]
+
+    columns, order = map(advised, groups, steps, strict=True), np.concatenate(groups).argsort()
     picks, chances, q, doubt, unfamiliar = (
         torch.cat(parts).numpy()[order] for parts in zip(*columns, strict=True)
     )
@@ -92,6 +97,8 @@ def _keys(rows: Rows, role: str) -> dict[str, Any]:
 
 
 def _actions(labels: Labels, picks: np.ndarray) -> dict[str, pa.Array]:
+    if labels.bounds is not None:
+        return {name: pa.array(part) for name, part in zip(labels.actions, picks.T, strict=True)}
     named = labels.options.get("columns", {}).get("action")
     names = listed(named) if isinstance(named, list | tuple) else ["action"]
     parts = zip(*map(split, labels.actions), strict=True) if names[1:] else [labels.actions]

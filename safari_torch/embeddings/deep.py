@@ -12,6 +12,8 @@ from safari_torch.embeddings.finite import FiniteMeanEmbedding
 from safari_torch.embeddings.layers import Dense
 from safari_torch.runtime.parts import Part
 
+PAIR_WIDTH = 32
+CURVED = 4  # Components whose products are features
 CROWD_KIND, LAST_KIND = 3, 4  # Among the blocks of `Features`
 
 
@@ -30,7 +32,7 @@ class Trunk(Part, tag="trunk"):
     def new(cls, example: Inputs, scales: Tensor, width: int, generator: torch.Generator) -> Trunk:
         """A trunk for inputs shaped like `example`, with `width` outputs."""
         size, (neighbours, shown) = example.own.shape[-1], example.offsets.shape[-2:]
-        half = width // 2 * bool(neighbours)
+        half = min(width // 2, PAIR_WIDTH) * bool(neighbours)
         shapes = {
             "pairs": [(size, half), (shown, half), (half, half)] * bool(neighbours),
             "layers": pairwise([size + half, width, width, width]),
@@ -79,7 +81,7 @@ class Features(Part, tag="features"):
 
     def forward(self, embedding: FiniteMeanEmbedding, inputs: Inputs, hidden: Tensor) -> Tensor:
         """`[..., n, D]`."""
-        raw = inputs.own, *fixed_blocks(embedding, self.blocks[0], inputs), hidden
+        raw = inputs.own, *self.fixed_blocks(embedding, self.blocks[0], inputs), hidden
         parts = [block(part) for block, part in zip(self.blocks, raw, strict=False)]
         # The kernel's last feature is its constant, which φ already has.
         parts[3:] = [self.kernel.features(x)[..., :-1] * self.kernel.lengthscale for x in parts[3:]]
@@ -91,12 +93,37 @@ class Features(Part, tag="features"):
         sizes = self.order.new_tensor([block.axes.shape[1] for block in self.blocks])
         return pad(torch.repeat_interleave(sizes)[self.order] + 1, (1, 0))
 
+    @staticmethod
+    def fixed_blocks(
+        embedding: FiniteMeanEmbedding, linear: Projection, inputs: Inputs
+    ) -> tuple[Tensor, Tensor]:
+        """The kernel's block and the crowd's, `[..., n, ·]`, before their projections."""
+        kernel = embedding.features(inputs.own.double()).float()
+        leading = pad(linear(inputs.own)[..., :7], (1, 0), value=1.0)
+        crowd = (leading[..., None] * inputs.crowd[..., None, None, :8]).flatten(-2)
+        return kernel, crowd
 
-def fixed_blocks(
-    embedding: FiniteMeanEmbedding, linear: Projection, inputs: Inputs
-) -> tuple[Tensor, Tensor]:
-    """The kernel's block and the crowd's, `[..., n, ·]`, before their projections."""
-    kernel = embedding.features(inputs.own.double()).float()
-    leading = pad(linear(inputs.own)[..., :7], (1, 0), value=1.0)
-    crowd = (leading[..., None] * inputs.crowd[..., None, None, :8]).flatten(-2)
-    return kernel, crowd
+
+class CurvedFeatures(Features, tag="curved features"):
+    """With the products of the state's leading components, and of the crowd's.
+
+    The best amount follows the slope of a value, which a bounded kernel loses in the tails.
+    """
+
+    @staticmethod
+    def fixed_blocks(
+        embedding: FiniteMeanEmbedding, linear: Projection, inputs: Inputs
+    ) -> tuple[Tensor, Tensor]:
+        kernel, leading = embedding.features(inputs.own.double()).float(), linear(inputs.own)
+        crowd = CurvedFeatures.of_crowd(leading, inputs.crowd[..., None, : 2 * CURVED : 2])
+        return torch.cat([kernel, _products(*[leading[..., :CURVED]] * 2) / 4], -1), crowd
+
+    @staticmethod
+    def of_crowd(leading: Tensor, components: Tensor) -> Tensor:
+        """The crowd's block, from `[..., n, ·]` and `[..., 1, ·]`. It is smooth in both."""
+        shared = components.expand(*leading.shape[:-1], -1)
+        return _products(pad(torch.cat([leading[..., :7], shared], -1), (1, 0), value=1.0), shared)
+
+
+def _products(first: Tensor, second: Tensor) -> Tensor:
+    return (first[..., None] * second[..., None, :]).flatten(-2)

@@ -157,7 +157,11 @@ class Encoder(Part, tag="encoder"):
 
     def embed(self, own: Tensor, counts: Tensor) -> Tensor:
         """`μ = mean_i (s_i, φ(s_i))`, and the log of the head count against the log's."""
-        own, heads = own.double(), counts.double().sum(-1, keepdim=True).clamp_min(1)
-        terms = torch.cat([own / own.shape[-1] ** 0.5, self.embedding.features(own)], -1)
-        means = (counts.double()[:, None] @ terms)[:, 0] / heads
+        heads = counts.double().sum(-1, keepdim=True).clamp_min(1)
+        means = (counts.double()[:, None] @ self.terms(own))[:, 0] / heads
         return torch.cat([means, (heads / self.head_count).log()], -1)
+
+    def terms(self, own: Tensor) -> Tensor:
+        """`(s, φ(s))` for each agent, in float64."""
+        own = own.double()
+        return torch.cat([own / own.shape[-1] ** 0.5, self.embedding.features(own)], -1)

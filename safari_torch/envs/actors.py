@@ -8,7 +8,21 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from safari_torch.policies.selectors import plurality
+from safari_torch.runtime.errors import require
 from safari_torch.runtime.seeding import draw
+
+
+class Space(NamedTuple):
+    """The amounts that a task takes."""
+
+    low: Tensor  # [k]
+    high: Tensor
+    whole: bool = False
+
+    def fitted(self, amounts: Tensor) -> Tensor:
+        """The nearest amounts that the task takes."""
+        held = amounts.clamp(self.low.to(amounts), self.high.to(amounts))
+        return held.round() if self.whole else held
 
 
 class View(NamedTuple):
@@ -19,13 +33,14 @@ class View(NamedTuple):
     present: Tensor  # [episodes, agents]
     legal: Tensor  # [episodes, agents, actions]
     state: Any = None
+    space: Space | None = None  # Actions are then `[episodes, agents, k]`.
 
 
 Actor = Callable[[View, torch.Generator], Tensor]
 
 
 class Playable(Protocol):
-    """What a simulator needs of a policy."""
+    """What a simulator needs of a policy. One for amounts has `act` in place of this."""
 
     def probabilities(
         self, observations: Any, step: Any = None, *, present: Any = None, legal: Any = None
@@ -33,14 +48,22 @@ class Playable(Protocol):
 
 
 def act_randomly(view: View, generator: torch.Generator) -> Tensor:
-    """Pick uniformly among the legal actions."""
-    return draw(view.legal.float(), generator)
+    """Pick uniformly among the legal actions, or within the bounds."""
+    if view.space is None:
+        return draw(view.legal.float(), generator)
+    low, high, whole = view.space
+    require(bool((high - low).isfinite().all()), "random amounts need a task with finite bounds")
+    luck = torch.rand(view.legal.shape, generator=generator, device=view.legal.device)
+    return view.space.fitted(low - whole / 2 + luck * (high - low + whole))
 
 
-def follow(policy: Playable) -> Actor:
+def follow(policy: Any) -> Actor:
     """The actor that samples from a policy's probabilities."""
 
     def act(view: View, generator: torch.Generator) -> Tensor:
+        if view.space is not None:
+            amounts = policy.act(view.observations, step=view.step, present=view.present)
+            return torch.as_tensor(amounts, device=view.legal.device).to(view.space.low)
         chances = policy.probabilities(
             view.observations, step=view.step, present=view.present, legal=view.legal
         )
@@ -50,7 +73,9 @@ def follow(policy: Playable) -> Actor:
 
 
 def stand_still(view: View, generator: torch.Generator) -> Tensor:
-    """Always pick the first legal action."""
+    """Always pick the first legal action, or the amounts nearest 0."""
+    if view.space is not None:
+        return view.space.fitted(torch.zeros_like(view.legal, dtype=view.space.low.dtype))
     return view.legal.byte().argmax(-1)
 
 
@@ -58,8 +83,22 @@ def voting(actor: Actor) -> Actor:
     """The paper's protocol: all agents take the action that most of them chose."""
 
     def act(view: View, generator: torch.Generator) -> Tensor:
+        require(view.space is None, "agents cannot vote on amounts")
         votes = one_hot(actor(view, generator).clamp_min(0), view.legal.shape[-1])
         return plurality(votes * view.present[..., None], view.legal)
+
+    return act
+
+
+def jittered(actor: Actor, *spreads: float) -> Actor:
+    """Adds Gaussian noise to an actor's amounts. With several `spreads`, episodes take turns."""
+
+    def act(view: View, generator: torch.Generator) -> Tensor:
+        assert view.space is not None
+        amounts = actor(view, generator)
+        turns = torch.arange(len(amounts), device=amounts.device) % len(spreads)
+        noise = torch.empty_like(amounts).normal_(generator=generator)
+        return view.space.fitted(amounts + amounts.new_tensor(spreads)[turns, None, None] * noise)
 
     return act
 
@@ -78,4 +117,5 @@ class Noisy:
         turns = torch.arange(len(view.present), device=device) % len(self.chances)
         chances = torch.tensor(self.chances, dtype=torch.float32, device=device)[turns, None]
         slips = torch.rand(view.present.shape, generator=generator, device=device) < chances
+        slips = slips if view.space is None else slips[..., None]
         return torch.where(slips, act_randomly(view, generator), self.actor(view, generator))

@@ -1,4 +1,4 @@
-"""Any PettingZoo `ParallelEnv` with like agents and discrete actions, as a simulator."""
+"""Any PettingZoo `ParallelEnv` with like agents, as a simulator."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from safari_torch.data.labels import Labels
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.envs.actors import Actor, View
+from safari_torch.envs.actors import Actor, Space, View
 from safari_torch.envs.task import Simulator
 from safari_torch.runtime.errors import require
 from safari_torch.runtime.seeding import derive_seed, stream
@@ -25,6 +25,7 @@ MAX_STEPS = 100_000
 class PettingZoo(Simulator):
     """Plays a `ParallelEnv`. Agents may join and leave, and observations are flattened.
 
+    `Box` actions are amounts, and `MultiDiscrete` ones are whole amounts.
     An action mask is read from the observation's `action_mask` entry, or else from the info's.
     An episode has a true end when its last agents are terminated, not truncated.
 
@@ -46,8 +47,8 @@ class PettingZoo(Simulator):
         first = env.possible_agents[0]
         choices, self.n_features = env.action_space(first), spaces.flatdim(self.state_spaces[first])
         require(
-            isinstance(choices, spaces.Discrete),
-            f"actions must be discrete, but {first} has {choices}",
+            isinstance(choices, spaces.Discrete | spaces.Box | spaces.MultiDiscrete),
+            f"actions must be Discrete, Box or MultiDiscrete, but {first} has {choices}",
         )
         for agent, space in self.state_spaces.items():
             require(
@@ -55,7 +56,12 @@ class PettingZoo(Simulator):
                 f"agents must be alike, but {agent} has {spaces.flatdim(space)} features and "
                 f"{env.action_space(agent)}, and {first} has {self.n_features} and {choices}",
             )
-        self.n_actions, self.first_action = int(choices.n), int(choices.start)
+        self.choices = choices
+        if isinstance(choices, spaces.Discrete):
+            self.n_actions, self.first_action = int(choices.n), int(choices.start)
+        else:
+            self.space = _space(choices)
+            self.n_actions = len(self.space.low)
 
     def rollout(self, actor: Actor, episodes: int, seed: int) -> Trajectories:
         generator = stream(seed, "actor")
@@ -67,10 +73,12 @@ class PettingZoo(Simulator):
             name: pad_sequence(
                 [episode[name] for episode in played],
                 batch_first=True,
-                padding_value=-1 if name == "actions" else name == "legal",
+                padding_value=self._no_action if name == "actions" else name == "legal",
             )
             for name in played[0]
         }
+        if self.space is not None:
+            return Trajectories(**arrays, bounds=self.bounds)
         labels = replace(Labels.numbered(self.n_features, 0), actions=self.action_labels)
         return Trajectories(**arrays, n_actions=self.n_actions, labels=labels)
 
@@ -80,6 +88,17 @@ class PettingZoo(Simulator):
     def sampled_returns(self, played: Trajectories, occupancy: float = 1.0) -> Tensor:
         # The log's head count, not this policy's, or keeping agents alive would count for nothing.
         return played.returns() * played.head_count / (occupancy * played.n_agents)
+
+    @property
+    def _no_action(self) -> float:
+        return -1 if self.space is None else torch.nan
+
+    def _as_played(self, chosen: Tensor) -> Any:
+        """Each slot's action, as the task takes it."""
+        if self.space is None:
+            return (chosen + self.first_action).tolist()
+        amounts = self.space.fitted(chosen.nan_to_num()).numpy().astype(self.choices.dtype)
+        return amounts.reshape(-1, *self.choices.shape)
 
     def _play(self, actor: Actor, seed: int, generator: torch.Generator) -> dict[str, Tensor]:
         env = self.env
@@ -94,8 +113,9 @@ class PettingZoo(Simulator):
             )
             acting = list(env.agents)
             acts = np.isin(np.arange(len(self.slots)), [self.slots[agent] for agent in acting])
-            chosen = actor(views[-1], generator)[0].where(torch.from_numpy(acts), -1)
-            picks = (chosen + self.first_action).tolist()
+            chosen = actor(views[-1], generator)[0].clone()
+            chosen[torch.from_numpy(~acts)] = self._no_action
+            picks = self._as_played(chosen)
             seen, paid, terminated, _, infos = env.step({a: picks[self.slots[a]] for a in acting})
             actions.append(chosen)
             # What an agent is paid as it joins goes with its first action.
@@ -128,11 +148,25 @@ class PettingZoo(Simulator):
             in_observation = isinstance(seen[agent], Mapping) and MASK in seen[agent]
             mask = (seen[agent] if in_observation else infos.get(agent, {})).get(MASK)
             # A finished agent's mask is often all zeros, which says nothing about its state.
-            if mask is not None and np.any(mask):
+            if mask is not None and self.space is not None:
+                require(_allows_all(mask), "an action mask needs Discrete actions")
+            elif mask is not None and np.any(mask):
                 legal[0, slot] = mask
-        return View(
-            torch.from_numpy(states), step, torch.from_numpy(present), torch.from_numpy(legal)
-        )
+        seen, there, allowed = map(torch.from_numpy, (states, present, legal))
+        return View(seen, step, there, allowed, space=self.space)
+
+
+def _space(choices: Any) -> Space:
+    if isinstance(choices, spaces.Box):
+        low, high = choices.low, choices.high
+    else:
+        low, high = choices.start, choices.start + choices.nvec - 1
+    low, high = (torch.from_numpy(end.astype(np.float64).flatten()) for end in (low, high))
+    return Space(low, high, whole=choices.dtype.kind != "f")
+
+
+def _allows_all(mask: Any) -> bool:
+    return all(np.all(part) for part in mask)
 
 
 def _without_mask(space: spaces.Space[Any]) -> spaces.Space[Any]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.envs.actors import Actor, Noisy, Playable, View, act_randomly
+from safari_torch.envs.actors import Actor, Noisy, Playable, Space, View, act_randomly
 from safari_torch.runtime.errors import SettingError, require
 from safari_torch.runtime.memory import spare_bytes, too_large
 from safari_torch.runtime.seeding import stream
@@ -25,8 +25,9 @@ class Simulator(ABC):
     """Anything that plays whole episodes."""
 
     horizon: int | None
-    n_actions: int
+    n_actions: int  # Or the number of amounts, where there is a `space`
     n_features: int
+    space: Space | None = None
     first_action = 0  # The task's own number for the action with index 0
     # Wraps each long loop; the trainer puts a progress bar here.
     track: Callable[[range, str], Iterable[int]] = staticmethod(lambda steps, description: steps)
@@ -38,6 +39,11 @@ class Simulator(ABC):
     @property
     def action_labels(self) -> list[str]:
         return [str(self.first_action + index) for index in range(self.n_actions)]
+
+    @property
+    def bounds(self) -> list[list[float]] | None:
+        """`[low, high]` for each amount."""
+        return None if self.space is None else torch.stack(self.space[:2], 1).tolist()
 
     def close(self) -> None:  # noqa: B027, as most hold nothing
         """Release whatever the simulator holds."""
@@ -139,7 +145,7 @@ class Task[State](Simulator):
         masks: list[Any] = [self.legal(state)]
         for step in self.track(range(self.horizon), "simulating"):
             legal = free if masks[-1] is None else masks[-1]
-            actions.append(actor(View(seen, step, free[..., 0], legal, state), choices))
+            actions.append(actor(View(seen, step, free[..., 0], legal, state, self.space), choices))
             state, reward = self.step(state, actions[-1], step, world)
             observations[:, step + 1] = seen = self.observe(state)
             masks.append(self.legal(state))
@@ -150,6 +156,7 @@ class Task[State](Simulator):
             torch.stack(rewards, 1),
             legal=None if masks[0] is None else torch.stack(masks, 1),
             n_actions=self.n_actions,
+            bounds=self.bounds,
         )
 
     def check_size(self, episodes: int, key: str = "episodes", later: int = 0) -> None:

@@ -11,6 +11,12 @@ if TYPE_CHECKING:
     from safari_torch.envs.task import Task
 
 
+def _action_space(task: Task[Any]) -> Box | Discrete[np.int64]:
+    if task.space is None:
+        return Discrete(task.n_actions)
+    return Box(task.space.low.cpu().numpy(), task.space.high.cpu().numpy())
+
+
 class TaskEnv(ParallelEnv):
     """Each agent is paid its own reward, or the team's; episodes are truncated at the horizon."""
 
@@ -24,14 +30,14 @@ class TaskEnv(ParallelEnv):
             agent: Box(-np.inf, np.inf, (task.n_features,), np.float32)
             for agent in self.possible_agents
         }
-        self.action_spaces = {agent: Discrete(task.n_actions) for agent in self.possible_agents}
+        self.action_spaces = {agent: _action_space(task) for agent in self.possible_agents}
         self.generator = torch.Generator(task.device)
         self.generator.seed()
 
     def observation_space(self, agent: str) -> Box:
         return self.observation_spaces[agent]
 
-    def action_space(self, agent: str) -> Discrete[np.int64]:
+    def action_space(self, agent: str) -> Box | Discrete[np.int64]:
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: Any = None) -> tuple[Any, Any]:
@@ -45,7 +51,8 @@ class TaskEnv(ParallelEnv):
         agents = self.agents
         if not agents:
             return {}, {}, {}, {}, {}
-        chosen = torch.tensor([[int(actions[agent]) for agent in agents]], device=self.task.device)
+        given = np.array([[actions[a] for a in agents]], self.action_spaces[agents[0]].dtype)
+        chosen = torch.as_tensor(given, device=self.task.device)
         self.world, rewards = self.task.step(self.world, chosen, self.steps, self.generator)
         self.steps += 1
         over = self.steps >= self.task.horizon

@@ -10,10 +10,10 @@ import torch
 from safari_torch.data.fingerprints import seen_steps
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.evaluation.verdict import context
+from safari_torch.evaluation.verdict.asking import ask
 from safari_torch.evaluation.verdict.errors import Term, clustered
 from safari_torch.evaluation.verdict.gain import Gain
 from safari_torch.evaluation.verdict.interval import Interval
-from safari_torch.evaluation.verdict.opinions import Opinions
 from safari_torch.evaluation.verdict.optimism import Optimism, optimism
 from safari_torch.evaluation.verdict.panel import Panel, group_means
 from safari_torch.evaluation.verdict.placebos import filled_in_later, misfit_propensities
@@ -94,9 +94,9 @@ def estimate(
 ) -> Estimate:
     """Estimate the return of `policy` from another log, leaving out what it was fitted on."""
     require(
-        (log.n_features, log.n_actions) == (policy.n_features, policy.n_actions),
-        f"the log has {log.n_features} features and {log.n_actions} actions, but the policy has "
-        f"{policy.n_features} and {policy.n_actions}",
+        (log.n_features, log.labels.choices) == (policy.n_features, policy.labels.choices),
+        f"the log has {log.n_features} features and {log.labels.choices}, but the policy has "
+        f"{policy.n_features} and {policy.labels.choices}",
     )
     require(
         log.ongoing == (policy.horizon is None),
@@ -140,10 +140,8 @@ def _judged(
             "the propensities do not fit the actions. Each must be the chance of its own row's "
             "action. If the column means something else, list it in data.columns.ignore."
         )
-    opinions = Opinions(policy, panel)
-    is_unseen = panel.action.bincount(minlength=log.n_actions) < 2
-    unseen = float(opinions.chances.flatten(0, 1)[panel.slot][:, is_unseen].sum(1).mean())
-    if unseen > MOST_UNSEEN:
+    opinions = ask(policy, panel)
+    if (unseen := opinions.unseen) > MOST_UNSEEN:
         raise _NoInterval(f"the log hardly ever shows {unseen:.0%} of the policy's choices.")
     found = Gain(panel, opinions)
     (least, most), doubt = found.possible, found.error.margin
@@ -196,8 +194,14 @@ def _conclude(found: Gain, interval: Interval, log: Trajectories) -> Estimate:
 def _comparison(found: Gain, gain: float) -> dict[str, Any]:
     names, unit = found.panel.log.labels.actions, found.panel.experience.unit
     differences, implied = context.plain_comparison(found)
+    if (amounts := found.panel.study.amounts) is not None:  # For one more, in the log's units
+        slopes = (amounts[1].mix.diagonal()[: len(names)] / amounts[0].radius).tolist()
+        differences = [
+            context.Difference(term - 1, size * slopes[term - 1], margin * slopes[term - 1])
+            for term, size, margin in differences
+        ]
     return {
-        "against": names[found.sieve.usual],
+        "against": None if amounts else names[found.sieve.usual],
         "actions": [
             {"action": names[action], "difference": unit * size}
             | {"low": unit * (size - margin), "high": unit * (size + margin)}

@@ -100,7 +100,7 @@ class Evaluator:
 
     def _bound(self, policy: Any) -> float | None:
         reference = self.simulator.reference()
-        if reference is None or not hasattr(policy, "head"):
+        if reference is None or not hasattr(policy, "head") or self.simulator.space is not None:
             return None
         path = self.simulator.rollout(reference, min(BOUND_EPISODES, self.episodes), self.seed)
         doubts = (

@@ -31,6 +31,7 @@ class Constants:
     cloning: float = 11.0  # The weight of the clone's loss, which the log measures best
     valuing: float = 10.0  # The weight of the values' loss
     discounts: tuple[float, float] = (0.9, 0.98)  # The network's; the first is the shortest view.
+    near_discounts: tuple[float, float] = (0.6, 0.75)  # In their place, for amounts
     support: float = 0.1  # Those follow actions at least this likely, against the favourite.
 
     # The posterior
@@ -51,6 +52,10 @@ class Constants:
     backups: int = 256  # The most for an ongoing log
     curvature: float = 6.0  # In shares, against the actions' plain effects, where the log is silent
     clearly: float = 0.2  # The share of the held-out error, or of the gain, that crowding needs
+    ordered: int = 6  # So many numbered labels, or more, share strength through a kernel.
+    covered: float = 0.98  # The share of each logged amount that counts as its support
+    climbs: tuple[int, ...] = (2, 12, 20)  # Turns for amounts: in backups, from and to; to act
+    climb_work: int = 6_000_000  # Backups take fewer turns past so many lines in all.
     turns: tuple[int, ...] = (8, 48, 256)  # Of a split's ascent: in backups, from and to; to act
     split_work: int = 300_000_000  # Backups take fewer turns past so many choices in all.
     habit: float = 0.05  # Surprises that repeat so strongly show that the clone misses something.

@@ -2,19 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from safari_torch.data.trajectories import Trajectories
+from safari_torch.embeddings.amounts import AmountScale
 from safari_torch.embeddings.exact import MeanEmbedding
 from safari_torch.embeddings.kernels import pairwise, resolve_kernel
 from safari_torch.embeddings.scaling import Scaling, sample_states
 from safari_torch.learners.loop import Backup, backward_induction
 from safari_torch.learners.schedules import theorem_beta
 from safari_torch.learners.settings import check_pessimism, is_open_ended, resolve_horizon
-from safari_torch.policies.exact import ExactPolicy, ExactStep
+from safari_torch.policies.exact import ExactPlan, ExactPolicy, ExactStep
+from safari_torch.policies.exact_amounts import ExactAmountPolicy, ExactAmountStep, grid, likeness
 from safari_torch.policies.head import PessimisticHead
 from safari_torch.policies.policy import log_fields
 from safari_torch.posteriors.gram import GramPosterior
@@ -38,7 +42,8 @@ class PaperSafari:
 
     The first present agent is the representative and the reward is the team's. The kernel is
     `K((s, d, a), (t, e, b)) = k(s, t) · <μ(d), μ(e)> · [a = b]`, where `d` and `e` are the other
-    agents, and `Q̂_h = clip(Q̃_h - Γ_h, 0, H - h)` in rewards mapped onto [0, 1].
+    agents, and `Q̂_h = clip(Q̃_h - Γ_h, 0, H - h)` in rewards mapped onto [0, 1]. For amounts, an RBF
+    kernel stands for `[a = b]`, and the choice is among a grid of candidates.
 
     Args:
         kernel: A name that `make_kernel` knows, or any GPyTorch kernel, which is copied.
@@ -73,7 +78,7 @@ class PaperSafari:
         check_pessimism(self.beta, self.ridge, self.reward_range)
 
     @torch.no_grad()
-    def fit(self, log: Trajectories, monitor: Monitor | None = None) -> ExactPolicy:
+    def fit(self, log: Trajectories, monitor: Monitor | None = None) -> ExactPlan:
         """Learn a policy from `log`. The policy holds the logged states."""
         monitor = monitor or Monitor()
         horizon = resolve_horizon(log, self.horizon)
@@ -92,7 +97,8 @@ class PaperSafari:
         )
         beta = self.beta
         if self.schedule is not None:
-            sizes = len(log), horizon, log.n_features, log.n_actions
+            actions = log.n_actions if regression.scale is None else len(grid(regression.scale))
+            sizes = len(log), horizon, log.n_features, actions
             beta = theorem_beta(self.schedule, beta, *sizes, self.decay, self.delta)
             monitor.chose({"beta": beta})
         head = PessimisticHead(beta=beta, prior_weight=0.0)
@@ -100,7 +106,10 @@ class PaperSafari:
         backward_induction(regression, head, steps, monitor)
         if kernel.has_lengthscale:
             monitor.chose({"lengthscale": float(kernel.lengthscale.mean())})
-        return ExactPolicy(
+        kind: Any = ExactPolicy
+        if regression.scale is not None:
+            kind = partial(ExactAmountPolicy, scale=regression.scale)
+        return kind(
             **log_fields(log, horizon, is_open_ended(log, self.horizon), log.device),
             scaling=scaling,
             kernel=kernel,
@@ -127,6 +136,7 @@ class _StepRegression:
 
     def __post_init__(self) -> None:
         self.steps: list[ExactStep] = []
+        self.scale = AmountScale.fit(self.log) if self.log.has_amounts else None
 
     def backup(self, step: int, next_values: Tensor | None) -> Backup:
         log, ridge = self.log, self.settings.ridge
@@ -142,15 +152,21 @@ class _StepRegression:
         gram = pairwise(self.kernel, own, own) * gram
 
         targets, known = (array[episodes] for array in self._targets(step, next_values))
-        actions = log.actions[episodes, step, leader].where(known, -1)
-        groups = [(actions == action).nonzero()[:, 0] for action in range(log.n_actions)]
+        actions, joint = log.actions[episodes, step, leader], gram
+        kind: Any = ExactStep
+        if self.scale is None:
+            groups = [(known & (actions == x)).nonzero()[:, 0] for x in range(log.n_actions)]
+        else:
+            groups, amounts = [known.nonzero()[:, 0]], self.scale(actions).double()
+            joint = gram * likeness(amounts, amounts)
+            kind = partial(ExactAmountStep, amounts=amounts[known], candidates=grid(self.scale))
         rows = torch.cat(groups)
         centre = float(targets[rows].mean()) if self.settings.standardize and len(rows) else 0.0
         posteriors = [
-            GramPosterior.fit(gram[group[:, None], group], targets[group] - centre, ridge)
+            GramPosterior.fit(joint[group[:, None], group], targets[group] - centre, ridge)
             for group in groups
         ]
-        fitted = ExactStep(
+        fitted = kind(
             own=own[rows],
             crowds=crowds[rows],
             others=others[rows],
@@ -160,7 +176,7 @@ class _StepRegression:
         )
         self.steps.append(fitted)
         belief = fitted.belief(gram[:, rows], gram.diagonal(), log.legal[episodes, step, leader])
-        errors = belief.mean[rows, actions[rows]] - targets[rows]
+        errors = ridge * torch.cat([posterior.coefficients for posterior in posteriors])
         residual = float(errors.norm()) / max(1, len(rows)) ** 0.5
         dimension = sum(posterior.effective_dimension() for posterior in posteriors)
         return Backup(belief, residual, dimension, self.span)
@@ -227,8 +243,10 @@ def check_episodes(
 
 
 def _check_size(log: Trajectories, horizon: int, device: torch.device) -> None:
-    counts = _of_leaders(log, log.actions)[:, :horizon][log.active[:, :horizon]].bincount()
-    agreement = float((counts / counts.sum()).square().sum())
+    agreement = 1.0
+    if not log.has_amounts:
+        counts = _of_leaders(log, log.actions)[:, :horizon][log.active[:, :horizon]].bincount()
+        agreement = float((counts / counts.sum()).square().sum())
     check_episodes(len(log), horizon, agreement, log.n_agents * log.n_features, device)
     empty = (~log.active[:, :horizon].any(0)).nonzero().flatten().tolist()
     require(not empty, f"algo=paper regresses each step alone, but no one acts at steps {empty}")

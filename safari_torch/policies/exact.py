@@ -1,5 +1,7 @@
 """The policy that Algorithm 1 gives."""
 
+from typing import Any
+
 import torch
 from gpytorch.kernels import Kernel
 from torch import Tensor
@@ -36,7 +38,7 @@ class ExactStep(Part, tag="exact step"):
         return Belief(mean + self.centre, width, legal, bounds=(0.0, float(self.steps_left)))
 
 
-class ExactPolicy(Policy, tag="exact policy"):
+class ExactPlan(Policy):
     """Each agent in turn is the representative, and the other present agents are its crowd."""
 
     scaling: Scaling
@@ -46,7 +48,10 @@ class ExactPolicy(Policy, tag="exact policy"):
     reward_low: float
     reward_span: float
 
-    def decide(self, observations: Tensor, step: Step, present: Tensor, legal: Tensor) -> Decision:
+    def against_log(
+        self, observations: Tensor, step: Step, present: Tensor
+    ) -> tuple[Any, Tensor, Tensor]:
+        """The step's fit, and each agent's kernel values against its log and against itself."""
         fitted = self.steps[min(int(step), len(self.steps) - 1)]
         states = self.scaling(observations).where(present[..., None], 0)
         points, there = states.flatten(0, 1), present.double()
@@ -70,11 +75,12 @@ class ExactPolicy(Policy, tag="exact policy"):
             1,
         )[..., 0]
         within = (there * sums).sum(-1, keepdim=True) - removed * (2 * sums - itself)
-        prior = itself * within / size.square()
+        return fitted, cross, (itself * within / size.square()).flatten()
 
-        belief = fitted.belief(cross, prior.flatten(), legal.flatten(0, 1))
+    def conclude(self, fitted: ExactStep, belief: Belief, prior: Tensor) -> Decision:
+        """In the log's reward units."""
         decision = self.head(belief)
-        unexplained = fitted.posteriors[0].ridge * belief.width.amin(-1).square() / prior.flatten()
+        unexplained = fitted.posteriors[0].ridge * belief.width.amin(-1).square() / prior
         shift = self.reward_low * fitted.steps_left
         return decision._replace(
             q=self.reward_span * decision.q + shift,
@@ -82,3 +88,11 @@ class ExactPolicy(Policy, tag="exact policy"):
             value=self.reward_span * decision.value + shift,
             novelty=unexplained - FAMILIAR_VARIANCE,
         )
+
+
+class ExactPolicy(ExactPlan, tag="exact policy"):
+    """Algorithm 1's policy for labels."""
+
+    def decide(self, observations: Tensor, step: Step, present: Tensor, legal: Tensor) -> Decision:
+        fitted, cross, prior = self.against_log(observations, step, present)
+        return self.conclude(fitted, fitted.belief(cross, prior, legal.flatten(0, 1)), prior)

@@ -14,7 +14,13 @@ from torch import Tensor
 
 from safari_torch.data.labels import Labels
 from safari_torch.embeddings.kernels import KERNELS
-from safari_torch.policies import exact, network, reactive, team  # noqa: F401, for their tags
+from safari_torch.policies import (  # noqa: F401, for their tags
+    exact_amounts,
+    network,
+    network_amounts,
+    reactive,
+    team_amounts,
+)
 from safari_torch.policies.format_1.migration import migrate
 from safari_torch.policies.policy import Policy
 from safari_torch.policies.saving import FORMAT_VERSION, restores

@@ -3,6 +3,7 @@
 import math
 import operator
 import os
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -93,7 +94,7 @@ class Policy(Part):
         certain = bool(((chances == 0) | (chances == 1)).all())
         choose = allocate_shares if allocate else draw
         actions = chances.argmax(-1) if certain else choose(chances, generator)
-        return _like(observations, actions.where(chances.sum(-1) > 0, -1))
+        return like(observations, actions.where(chances.sum(-1) > 0, -1))
 
     def probabilities(
         self, observations: Any, step: int | None = None, *, present: Any = None, legal: Any = None
@@ -121,7 +122,7 @@ class Policy(Part):
     ) -> Advice:
         """The probabilities, Q̂ and Γ in one pass, and which agents are far from the log."""
         found = self._advise(observations, step, present, legal)
-        return Advice(*(_like(observations, part) for part in found))
+        return Advice(*(like(observations, part) for part in found))
 
     def forward(self, observations: Any, step: int | None = None, **masks: Any) -> Any:
         """The same as `probabilities`."""
@@ -173,17 +174,7 @@ class Policy(Part):
         if not present.numel():
             nothing = states.new_zeros(legal.shape)
             return Advice(nothing, nothing, nothing, present)
-        size = -(-block_size(AGENTS_PER_BLOCK, states.device) // states.shape[-2])
-        blocks = (
-            array.reshape(-1, *array.shape[states.ndim - 2 :]).split(size)
-            for array in (states, present, legal)
-        )
-        answers = [
-            self.advice(some, step, there, allowed)
-            for some, there, allowed in zip(*blocks, strict=True)
-        ]
-        joined = (torch.cat(parts) for parts in zip(*answers, strict=True))
-        advice = Advice(*(part.view(*present.shape, *part.shape[2:]) for part in joined))
+        advice = Advice(*by_populations(self.advice, states, step, present, legal))
         if not (advice.q.where(legal, 0) + advice.probabilities).isfinite().all():
             raise PolicyError(f"{DIVERGED}: its values are not finite")
         return advice
@@ -205,7 +196,7 @@ class Policy(Part):
     def _check_query(
         self, observations: Any, present: Any, legal: Any
     ) -> tuple[Tensor, Tensor, Tensor]:
-        states = _tensor(observations).to(self.device, torch.float64)
+        states = as_tensor(observations).to(self.device, torch.float64)
         if states.ndim < 2 or states.shape[-1] != self.n_features:
             raise PolicyError(
                 f"observations has shape {list(states.shape)}, "
@@ -223,7 +214,7 @@ class Policy(Part):
         return states, present, legal
 
     def _check_mask(self, name: str, mask: Any, shape: tuple[int, ...]) -> Tensor:
-        given = _tensor(True if mask is None else mask).to(self.device, torch.bool)
+        given = as_tensor(True if mask is None else mask).to(self.device, torch.bool)
         try:
             return given.expand(shape)
         except RuntimeError as error:
@@ -232,11 +223,29 @@ class Policy(Part):
             ) from error
 
 
-def _tensor(values: Any) -> Tensor:
+def by_populations(
+    function: Callable[..., Sequence[Tensor]],
+    states: Tensor,
+    step: int,
+    present: Tensor,
+    *more: Tensor,
+) -> Iterator[Tensor]:
+    """`function` of populations `[batch, agents, ...]`, in blocks, for any leading axes."""
+    size = -(-block_size(AGENTS_PER_BLOCK, states.device) // states.shape[-2])
+    blocks = (
+        array.reshape(-1, *array.shape[states.ndim - 2 :]).split(size)
+        for array in (states, present, *more)
+    )
+    answers = [function(some, step, *rest) for some, *rest in zip(*blocks, strict=True)]
+    joined = (torch.cat(parts) for parts in zip(*answers, strict=True))
+    return (part.view(*present.shape, *part.shape[2:]) for part in joined)
+
+
+def as_tensor(values: Any) -> Tensor:
     return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, order="C"))
 
 
-def _like(observations: Any, answer: Tensor) -> Any:
+def like(observations: Any, answer: Tensor) -> Any:
     if isinstance(observations, Tensor):
         return answer.to(observations.device)
     return answer.cpu().numpy()

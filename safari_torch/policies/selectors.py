@@ -1,5 +1,6 @@
 """Choosing for a team whose value is not just the sum of its agents'."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -12,6 +13,19 @@ from safari_torch.runtime.parts import Part
 def plurality(votes: Tensor, legal: Tensor) -> Tensor:
     """Give each agent its legal action with most `votes`: `[..., agents, actions]`, one-hot."""
     return votes.sum(-2, keepdim=True).where(legal, -1).argmax(-1)
+
+
+def repeat(improve: Callable[[Any, Tensor], Tensor], found: Tensor, first: int, end: int) -> Tensor:
+    """`found ← improve(turn, found)`, for each turn from `first` up to `end`."""
+    if torch.compiler.is_exporting():  # One loop, and not a copy of its body for each turn
+        return torch.while_loop(
+            lambda turn, _: turn < end,
+            lambda turn, found: (turn + 1, improve(turn, found)),
+            (found.new_full((), first), found),
+        )[1]
+    for turn in range(first, end):
+        found = improve(turn, found)
+    return found
 
 
 class Crowding(Part, tag="crowding"):
@@ -79,30 +93,35 @@ class Split(NamedTuple):
 
     def __call__(self, preference: Tensor) -> tuple[Tensor, Tensor]:
         dtype, preference = preference.dtype, preference.float().unflatten(0, self.shares.shape)
-        weighted = (self.features * self.shares[..., None]).mT
-        chances = self._ascend(preference, weighted)
-        embedding = weighted @ chances
-        cost, slopes = self.crowding(embedding, self.step)
-        # Each agent pays its marginal cost, and all share what that overcharges the team.
-        refund = (slopes * embedding).sum((1, 2)) - cost
+        chances = self._ascend(preference)
+        marginal, refund = self.charges(chances)
         # So that they sum to 1 in float64 too
         chances = (chances.double() / chances.double().sum(-1, keepdim=True)).to(dtype)
-        return chances.flatten(0, 1), (refund[:, None, None] - self.features @ slopes).flatten(0, 1)
+        return chances.flatten(0, 1), (refund[..., None] - marginal).flatten(0, 1)
 
-    def _ascend(self, preference: Tensor, weighted: Tensor) -> Tensor:
+    def embed(self, chances: Tensor) -> Tensor:
+        """`[teams, n, actions] -> [teams, ψ, actions]`."""
+        return self.features.mT @ (self.shares[..., None] * chances)
+
+    def tolls(self) -> Tolls:
+        # A loop in an export may not read two views of one tensor.
+        return Tolls(*(part.clone() for part in self.crowding.at(self.step)))
+
+    def charges(self, chances: Tensor) -> tuple[Tensor, Tensor]:
+        """Each agent's marginal costs, and what those overcharge its team, `[teams, 1]`."""
+        embedding = self.embed(chances)
+        cost, slopes = self.crowding(embedding, self.step)
+        return self.features @ slopes, ((slopes * embedding).sum((1, 2)) - cost)[:, None]
+
+    def _ascend(self, preference: Tensor) -> Tensor:
         actions = torch.arange(preference.shape[-1], device=preference.device)
-        tolls, features, turns = self.crowding.at(self.step), self.features, self.crowding.turns
+        tolls, features = self.tolls(), self.features
+        weighted = (features * self.shares[..., None]).mT
         chances = (preference.argmax(-1, keepdim=True) == actions).float()
 
-        def improve(turn: Any, chances: Tensor) -> tuple[Any, Tensor]:
+        def improve(turn: Any, chances: Tensor) -> Tensor:
             slopes = tolls.slopes(weighted @ chances)
             best = torch.baddbmm(preference, features, slopes, alpha=-1).argmax(-1, True)
-            return turn + 1, chances + 2 / (turn + 2) * ((best == actions).float() - chances)
+            return chances + 2 / (turn + 2) * ((best == actions).float() - chances)
 
-        if torch.compiler.is_exporting():  # One loop, and not a copy of its body for each turn
-            tolls = Tolls(*(part.clone() for part in tolls))
-            start = chances.new_ones(()), chances
-            return torch.while_loop(lambda turn, _: turn < turns, improve, start)[1]
-        for turn in range(1, turns):
-            chances = improve(turn, chances)[1]
-        return chances
+        return repeat(improve, chances, 1, self.crowding.turns)

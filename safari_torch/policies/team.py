@@ -29,12 +29,18 @@ class Representation(Part, tag="representation"):
 
     def forward(self, inputs: Inputs, steps: Tensor, legal: Tensor) -> tuple[Tensor, Tensor]:
         """`φ` `[..., n, D]` and `log π_b` `[..., n, actions]`, at `steps` `[..., 1]`."""
+        features, logits = self.outputs(inputs, steps)
+        return features, logits.where(legal, -1e4).log_softmax(-1).clamp_min(SMALLEST_LOG_PRIOR)
+
+    def outputs(self, inputs: Inputs, steps: Tensor) -> tuple[Tensor, Tensor]:
+        """`φ`, and the clone's outputs as they are."""
         hidden = self.trunk(inputs)
-        log_prior = (
-            self.clone(hidden, steps, inputs.crowd[..., None, :]).where(legal, -1e4).log_softmax(-1)
-        )
-        features = self.features(self.encoder.embedding, inputs, hidden)
-        return features, log_prior.clamp_min(SMALLEST_LOG_PRIOR)
+        cloned = self.clone(hidden, steps, inputs.crowd[..., None, :])
+        return self.features(self.encoder.embedding, inputs, hidden), cloned
+
+    def novelty(self, features: Tensor) -> Tensor:
+        """`[..., D] -> [...]`: 0 among the logged states."""
+        return (features.square() @ self.familiar - 1).relu()
 
 
 def contrast_variances(features: Tensor, log_prior: Tensor, draws: Tensor) -> Tensor:
@@ -52,7 +58,7 @@ def weigh(variances: Tensor, log_prior: Tensor, noise: Tensor) -> tuple[Tensor, 
     return variances.sqrt(), (usual + 1e-3 * noise) * log_prior
 
 
-class TeamPolicy(Policy, tag="team policy"):
+class TeamPlan(Policy):
     """Maximises the team's `Q̃ - Γ`, plus the prior.
 
     The team's Q̃ is the mean of the agents' `weights[step, action] · φ(ω)`, less any crowding.
@@ -69,10 +75,26 @@ class TeamPolicy(Policy, tag="team policy"):
     bounds: Tensor | None  # [steps, 2], the range of the team's value
     unit: float
 
+    def row(self, step: Step) -> tuple[Tensor, Tensor, Tensor]:
+        """The step's row `[1]`, its weights and its scales."""
+        row = (self.scales.new_zeros(1).long() + step).clamp_max(len(self.weights) - 1)
+        return row, self.weights[row][0], self.scales[row][0]
+
+    def bounded(self, belief: Belief, shares: Tensor, row: Tensor) -> Belief:
+        """`belief`, with the range of the value of teams whose agents have `shares`."""
+        if self.bounds is None:
+            return belief
+        low, high = self.bounds[row].expand(shares.shape[0], 2).unbind(1)
+        teams = torch.arange(shares.shape[0], device=shares.device)[:, None].expand_as(shares)
+        return belief._replace(bounds=(low, high), shares=shares, teams=teams.flatten())
+
+
+class TeamPolicy(TeamPlan, tag="team policy"):
+    """The plan for actions that are labels."""
+
     def decide(self, observations: Tensor, step: Step, present: Tensor, legal: Tensor) -> Decision:
         inputs, excess = self.representation.encoder(observations, present)
-        step = (self.scales.new_zeros(1).long() + step).clamp_max(len(self.weights) - 1)
-        weights, (now, later, noise) = self.weights[step][0], self.scales[step][0]
+        step, weights, (now, later, noise) = self.row(step)
         columns = step[:0] if self.crowding is None else self.crowding.columns
 
         def believe(allowed: Tensor, *seen: Tensor) -> Sequence[Tensor]:
@@ -82,7 +104,7 @@ class TeamPolicy(Policy, tag="team policy"):
             return (
                 features.double() @ weights.T,
                 *weigh(now**2 * first + later**2 * second, log_prior, noise),
-                (features.square() @ self.representation.familiar - 1).relu(),
+                self.representation.novelty(features),
                 features[:, columns],
             )
 
@@ -99,13 +121,7 @@ class TeamPolicy(Policy, tag="team policy"):
         if self.crowding is not None:
             shown = shown.unflatten(0, present.shape)
             belief = belief._replace(selector=Split(self.crowding, shown, shares, step))
-        if self.bounds is not None:
-            low, high = self.bounds[step].expand(present.shape[0], 2).unbind(1)
-            teams = torch.arange(present.shape[0], device=present.device)[:, None].expand_as(
-                present
-            )
-            belief = belief._replace(bounds=(low, high), shares=shares, teams=teams.flatten())
-        decision = self.head(belief)
+        decision = self.head(self.bounded(belief, shares, step))
         return decision._replace(
             q=self.unit * decision.q, uncertainty=self.unit * decision.uncertainty, novelty=novelty
         )

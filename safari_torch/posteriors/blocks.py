@@ -55,6 +55,10 @@ class BlockPosterior:
         self.base: Tensor | None = None  # B
         self.least_noise = self.noise + 1e-30
 
+    def rule_out(self, blocks: Tensor) -> None:
+        """Hold the variances of some `blocks` `[blocks]` at 0."""
+        self.unit, self.ratios = self.unit * ~blocks, self.ratios * ~blocks
+
     def tune(self, moment: Tensor, squares: Tensor, passes: int) -> None:
         """Set the variances for `Xᵀy` `[D]` and `yᵀy`, starting from where they stand."""
         targets, factor = self.lift @ moment, self.factor

@@ -23,7 +23,7 @@ STYLE: Any = {
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
 }
-MOST_NAMED, LONGEST_LABEL = 10, 40
+MOST_NAMED, MOST_AMOUNTS, LONGEST_LABEL = 10, 3, 40
 
 
 def short(text: str, most: int = LONGEST_LABEL) -> str:
@@ -75,12 +75,32 @@ def profile_chart(profile: dict[str, Any], actions: Sequence[str]) -> str:
         for axes, key, title in ((logged, "logged", "The log"), (chosen, "policy", "The policy")):
             stack(axes, centres, profile[key], name, title)
             axes.yaxis.set_major_formatter(PercentFormatter(1))
-        doubt.plot(centres, profile["uncertainty"], "o-", color="#444", markersize=3)
-        doubt.set(xlabel=short(name), title="Uncertainty Γ", ylim=(0, None))
-        doubt.locator_params("x", nbins=5)
+        _draw_doubt(doubt, profile)
         name_actions(logged, actions)
 
     return chart(draw, 3)
+
+
+def amounts_chart(profile: dict[str, Any], names: Sequence[str]) -> str:
+    """As `profile_chart`, with the mean of each of the first amounts."""
+
+    def draw(*panels: Axes) -> None:
+        for at, axes in enumerate(panels[:-1]):
+            for key, label, colour in (("logged", "log", "#444"), ("policy", "policy", "C0")):
+                means = np.array(profile[key])[:, at]
+                axes.plot(profile["centres"], means, "o-", color=colour, markersize=3, label=label)
+            axes.set(xlabel=short(profile["name"]), title=short(names[at]))
+            axes.locator_params("x", nbins=5)
+        panels[0].legend(frameon=False)
+        _draw_doubt(panels[-1], profile)
+
+    return chart(draw, min(len(names), MOST_AMOUNTS) + 1)
+
+
+def _draw_doubt(axes: Axes, profile: dict[str, Any]) -> None:
+    axes.plot(profile["centres"], profile["uncertainty"], "o-", color="#444", markersize=3)
+    axes.set(xlabel=short(profile["name"]), title="Uncertainty Γ", ylim=(0, None))
+    axes.locator_params("x", nbins=5)
 
 
 def interval_chart(logged: float, value: float, low: float, high: float, unit: str) -> str:

@@ -7,19 +7,20 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.policies.exact import ExactPolicy
+from safari_torch.policies.exact import ExactPlan
 from safari_torch.policies.policy import Policy
 from safari_torch.reporting.overview import bins, reading
 from safari_torch.runtime.seeding import stream
 
 FORMAT_VERSION = 1
 MOVES, EXACT_MOVES, FEATURES = 60_000, 4_000, 6
+CLEARLY = 0.1  # Of an amount's deviation in the log
 
 
 def compare(policy: Policy, log: Trajectories) -> dict[str, Any]:
     """The contents of `comparison.json`, from a sample of the logged populations."""
     teams = log.active[:, : policy.horizon].nonzero()
-    most = (EXACT_MOVES if isinstance(policy, ExactPolicy) else MOVES) / log.head_count
+    most = (EXACT_MOVES if isinstance(policy, ExactPlan) else MOVES) / log.head_count
     teams = teams[torch.randperm(len(teams), generator=stream(0, "comparison"))[: int(most) + 1]]
     steps, parts = teams[:, 1] * (policy.horizon is not None), []
     for step in steps.unique().tolist():
@@ -31,8 +32,14 @@ def compare(policy: Policy, log: Trajectories) -> dict[str, Any]:
     frames, states, actions, chances, _, doubt, unfamiliar = map(
         torch.cat, zip(*parts, strict=True)
     )
-    logged = one_hot(actions, log.n_actions).double()
-    doubt = (chances * doubt).sum(1, keepdim=True)
+    if log.has_amounts:  # `chances` are then the policy's amounts.
+        logged, doubt = actions.double(), doubt[:, None]
+        units = logged.std(0, correction=0).clamp_min(1e-30)
+        summary: dict[str, Any] = {"amounts": _shifts(logged, chances, units)}
+    else:
+        logged = one_hot(actions, log.n_actions).double()
+        doubt, units = (chances * doubt).sum(1, keepdim=True), logged.new_ones(())
+        summary = {"changes": (logged.T @ chances / len(actions)).tolist()}
 
     def profile(name: str, values: Tensor) -> dict[str, Any]:
         found, centres = bins(values)
@@ -44,7 +51,7 @@ def compare(policy: Policy, log: Trajectories) -> dict[str, Any]:
             )[counts > 0]
             for part in (logged, chances, doubt)
         )
-        change = new - old - (chances - logged).mean(0)
+        change = (new - old - (chances - logged).mean(0)) / units
         return {
             "name": name,
             "centres": [float(f"{centre:.6g}") for centre in centres[counts > 0]],
@@ -60,8 +67,15 @@ def compare(policy: Policy, log: Trajectories) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "reading": reading(log),
         "actions": log.labels.actions,
-        "changes": (logged.T @ chances / len(actions)).tolist(),
+        **summary,
         "unfamiliar": float(unfamiliar.double().mean()),
         "by_step": profile("step", frames),
         "by_feature": sorted(features, key=lambda found: -found["contrast"])[:FEATURES],
     }
+
+
+def _shifts(logged: Tensor, chosen: Tensor, spreads: Tensor) -> dict[str, list[float]]:
+    """For each amount: its two means, and how often the policy's is clearly above or below."""
+    change = (chosen - logged) / spreads
+    figures = {"log": logged, "policy": chosen, "more": change > CLEARLY, "less": change < -CLEARLY}
+    return {name: values.double().mean(0).tolist() for name, values in figures.items()}

@@ -34,8 +34,11 @@ def _comparison(plain: dict[str, Any], sign: int, unit: str) -> list[tuple[str, 
     lines = []
     for row in plain["actions"][:SHOWN_ACTIONS]:
         low, high = sorted((sign * row["low"], sign * row["high"]))
+        change = f"{row['action']!r} in place of {plain['against']!r}"
+        if plain["against"] is None:
+            change = f"raising {row['action']!r} by 1"
         lines.append(
-            f"{row['action']!r} in place of {plain['against']!r} changes the next {unit} by "
+            f"{change} changes the next {unit} by "
             f"{sign * row['difference']:+.3g} (90% interval {low:+.3g} to {high:+.3g})"
         )
     whole = sum(abs(plain[key]) for key in ("from_mix", *PARTS))

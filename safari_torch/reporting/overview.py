@@ -11,14 +11,14 @@ from safari_torch.data.excerpt import excerpt
 from safari_torch.data.trajectories import Trajectories
 
 SAMPLE, BINS, WELL_SHOWN = 1 << 19, 16, 5
-SHOWN_ROWS = 40
+SHOWN_ROWS, MANY_LABELS = 40, 24
 
 
 class Sample(NamedTuple):
     """Some of the logged moves."""
 
     states: Tensor  # [moves, features]
-    actions: Tensor  # [moves]
+    actions: Tensor  # [moves], or [moves, amounts]
 
 
 def printable(text: str) -> str:
@@ -45,15 +45,18 @@ def reading(log: Trajectories) -> list[tuple[str, str]]:
     """How the log was read, as every run prints it."""
     size = f"{len(log)} episode{'s' * (len(log) != 1)} of up to {log.longest_episode} steps"
     kind = "ongoing" if log.ongoing else "episodic"
-    counts = f"{log.n_agents} agents, {log.n_features} features, {log.n_actions} actions"
+    counts = f"{log.n_agents} agents, {log.n_features} features, {log.labels.choices}"
     by_role: dict[str, list[str]] = {}
     for name, role in log.roles:
         by_role.setdefault(role, []).append(name or "(unnamed)")
     lines = [("log", f"{size}, {counts}; {kind}")]
     if log.is_one_step:
-        counts = f"{log.n_features} features, {log.n_actions} actions"
+        counts = f"{log.n_features} features, {log.labels.choices}"
         lines = [("log", f"{len(log)} agents and one step, {counts}; one decision each")]
     lines += [(f"  {role}", ", ".join(names)) for role, names in by_role.items()]
+    if log.roles and log.n_actions > MANY_LABELS and not log.has_amounts and log.labels.numbers:
+        hint = f"{log.n_actions} numbers are read as labels; for amounts, set data.columns.amounts"
+        lines.append(("  note", hint))
     return lines + [("dropped", f"{log.dropped_rows} rows with gaps")] * bool(log.dropped_rows)
 
 
@@ -66,9 +69,21 @@ class Overview:
         self.log, self.heads = log, log.heads
         self.unit = "cost" if log.labels.cost else "return"
         self.returns = (-1 if log.labels.cost else 1) * log.returns()[log.active.any(1)]
-        self.action_counts = log.heads.new_zeros(log.n_actions)
+        self.note = AMOUNTS if log.has_amounts else COVERAGE
+
+    @cached_property
+    def action_counts(self) -> Tensor:
+        log, counts = self.log, self.heads.new_zeros(self.log.n_actions)
         for at in frame_blocks(log.actions):
-            self.action_counts += log.actions[at][log.acted[at]].bincount(minlength=log.n_actions)
+            counts += log.actions[at][log.acted[at]].bincount(minlength=log.n_actions)
+        return counts
+
+    def amounts_along(self, feature: int) -> tuple[Tensor, Tensor]:
+        """A feature's visited bins, and each amount's three quantiles in them, `[k, 3, bins]`."""
+        (found, centres), amounts = bins(self.sample.states[:, feature]), self.sample.actions
+        levels, visited = amounts.new_tensor([0.05, 0.5, 0.95]), found.unique()
+        quantiles = [amounts[found == at].quantile(levels, 0).T for at in visited]
+        return centres[visited], torch.stack(quantiles, -1)
 
     @cached_property
     def sample(self) -> Sample:
@@ -109,6 +124,14 @@ class Overview:
 
     def actions(self) -> list[tuple[str, ...]]:
         """A table, with its header."""
+        if (bounds := self.log.labels.bounds) is not None:
+            amounts = self.sample.actions
+            figures = torch.stack([amounts.mean(0), amounts.std(0, correction=0)], 1).tolist()
+            named = zip(self.log.labels.actions, figures, bounds, strict=True)
+            return [
+                ("amount", "mean", "deviation", "at least", "at most"),
+                *((name, *(f"{x:.6g}" for x in (*own, *ends))) for name, own, ends in named),
+            ]
         counts, total = self.action_counts.tolist(), int(self.action_counts.sum())
         rows = zip(self.log.labels.actions, counts, self.coverage.tolist(), strict=True)
         return [
@@ -132,9 +155,13 @@ class Overview:
             lines = [(row[0], "".join(f"{cell:>13}" for cell in row[1:])) for row in table]
             more = [("...", f"and {len(lines) - SHOWN_ROWS} more")] * (len(lines) > SHOWN_ROWS)
             tables.append(aligned(lines[:SHOWN_ROWS] + more))
-        return "\n\n".join([*tables, COVERAGE])
+        return "\n\n".join([*tables, self.note])
 
 
+AMOUNTS = (
+    "A policy stays within these bounds, and near the amounts that the log shows in like states. "
+    "The page's bands hold 90% of those."
+)
 COVERAGE = (
     f"Coverage is the share of each feature's range where the log takes the action {WELL_SHOWN} "
     "times or more."

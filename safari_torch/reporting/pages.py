@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from safari_torch.reporting import charts
-from safari_torch.reporting.overview import COVERAGE, Overview
+from safari_torch.reporting.overview import Overview
 from safari_torch.reporting.summary import VERDICTS, figures, fit_figures
 from safari_torch.runtime.files import write_text
 
@@ -43,15 +43,27 @@ def write_log_page(overview: Overview, name: str, path: Path) -> None:
         charts.stack(shares, centres, counts / counts.sum(1)[:, None].clip(1), column, "Shares")
         charts.name_actions(moves, log.labels.actions)
 
+    def spread(feature: int, *panels: Axes) -> None:
+        centres, quantiles = overview.amounts_along(feature)
+        for axes, name, (low, middle, high) in zip(
+            panels, log.labels.actions, quantiles, strict=False
+        ):
+            axes.fill_between(centres, low, high, alpha=0.25)
+            axes.plot(centres, middle, "o-", markersize=3)
+            axes.set(xlabel=charts.short(log.labels.features[feature]), title=charts.short(name))
+
+    draw, panels = (
+        (spread, min(log.n_actions, charts.MOST_AMOUNTS)) if log.has_amounts else (coverage, 2)
+    )
     plotted = enumerate(log.labels.features[:PLOTTED_FEATURES])
     write_page(
         "log.html",
         path,
         title=name,
         overview=overview,
-        note=COVERAGE,
+        note=overview.note,
         sizes=charts.chart(sizes, 2),
-        coverage=[(column, charts.chart(partial(coverage, at), 2)) for at, column in plotted],
+        coverage=[(column, charts.chart(partial(draw, at), panels)) for at, column in plotted],
     )
 
 
@@ -59,14 +71,13 @@ def write_run_page(
     metrics: dict[str, Any], comparison: dict[str, Any], name: str, path: Path
 ) -> None:
     found, actions = metrics["estimate"], comparison["actions"]
-    interval, changes = None, np.array(comparison["changes"])
+    interval, has_amounts = None, "amounts" in comparison
     if found and found["value"] is not None:
         sign, unit = (-1, "cost") if metrics["totals"]["cost"] else (1, "return")
         ends = (metrics["behaviour_return"], found["value"], found["low"], found["high"])
         interval = charts.interval_chart(*(sign * end for end in ends), unit=unit)  # type: ignore[misc]
-    shares = zip(actions, changes.sum(1), changes.sum(0), strict=True)
-    pairs = sorted(np.argwhere(changes > 0).tolist(), key=lambda pair: -changes[*pair])
-    swaps = [(actions[a], actions[b], f"{changes[a, b]:.1%}") for a, b in pairs if a != b]
+    tables = (_amount_tables if has_amounts else _label_tables)(comparison)
+    chart = charts.amounts_chart if has_amounts else charts.profile_chart
     profiles = [*comparison["by_feature"], comparison["by_step"]]
     write_page(
         "run.html",
@@ -77,14 +88,38 @@ def write_run_page(
         reason=found["reason"] if found else "",
         figures=figures(metrics),
         interval=interval,
-        differs=1 - changes.trace(),
         unfamiliar=comparison["unfamiliar"],
-        shares=[("action", "log", "policy"), *((a, f"{o:.1%}", f"{n:.1%}") for a, o, n in shares)],
-        swaps=[("the log chose", "the policy chooses", "of all moves"), *swaps[:LISTED_CHANGES]],
+        has_amounts=has_amounts,
+        **tables,
         profiles=[
-            (profile["name"], charts.profile_chart(profile, actions))
+            (profile["name"], chart(profile, actions))
             for profile in profiles
             if len(profile["centres"]) > 1
         ],
         details=[*comparison["reading"], *fit_figures(metrics)],
     )
+
+
+def _label_tables(comparison: dict[str, Any]) -> dict[str, Any]:
+    actions, changes = comparison["actions"], np.array(comparison["changes"])
+    shares = zip(actions, changes.sum(1), changes.sum(0), strict=True)
+    pairs = sorted(np.argwhere(changes > 0).tolist(), key=lambda pair: -changes[*pair])
+    swaps = [(actions[a], actions[b], f"{changes[a, b]:.1%}") for a, b in pairs if a != b]
+    return {
+        "differs": 1 - changes.trace(),
+        "shares": [
+            ("action", "log", "policy"),
+            *((a, f"{o:.1%}", f"{n:.1%}") for a, o, n in shares),
+        ],
+        "swaps": [("the log chose", "the policy chooses", "of all moves"), *swaps[:LISTED_CHANGES]],
+    }
+
+
+def _amount_tables(comparison: dict[str, Any]) -> dict[str, Any]:
+    columns = (comparison["amounts"][key] for key in ("log", "policy", "more", "less"))
+    rows = [
+        (name, f"{old:,.4g}", f"{new:,.4g}", f"{more:.1%}", f"{less:.1%}")
+        for name, old, new, more, less in zip(comparison["actions"], *columns, strict=True)
+    ]
+    header = "amount", "log's mean", "policy's mean", "moves raised", "moves lowered"
+    return {"shares": [header, *rows], "swaps": []}

@@ -82,6 +82,17 @@ def _chart(policy: Policy, log: Trajectories, where: str) -> Image.Image:
 
     last = min(policy.horizon or log.n_steps, log.longest_episode)
     steps = range(0, last, -(-last // MOST_STEPS))
+    if log.has_amounts:
+        chosen = (policy.act(log.observations[:, x], x, present=log.acted[:, x]) for x in steps)
+        means = torch.stack([amounts.nanmean((0, 1)) for amounts in chosen], 1).cpu()
+
+        def lines(*panels: Any) -> None:
+            for axes, name, mean in zip(panels, log.labels.actions, means, strict=False):
+                axes.plot(steps, mean, "o-", markersize=3)
+                axes.set(xlabel="step", title=f"Mean {charts.short(name)} {where}")
+
+        panels = min(len(means), charts.MOST_AMOUNTS)
+        return Image.open(io.BytesIO(charts.render(lines, "png", panels, 3.2)))
     totals = [
         policy.probabilities(
             log.observations[:, step], step, present=log.acted[:, step], legal=log.legal[:, step]

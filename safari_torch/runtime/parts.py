@@ -19,10 +19,9 @@ class Part(nn.Module):
     tag: ClassVar[str | None] = None
 
     def __init_subclass__(cls, tag: str | None = None) -> None:
-        cls.field_names, cls.tag = (
-            (*cls.field_names, *get_annotations(cls, format=Format.STRING)),
-            tag,
-        )
+        inherited = (name for base in cls.__bases__ for name in getattr(base, "field_names", ()))
+        names = dict.fromkeys((*inherited, *get_annotations(cls, format=Format.STRING)))
+        cls.field_names, cls.tag = tuple(names), tag
         if tag is not None:
             Part.by_tag[tag] = cls
 

@@ -74,6 +74,7 @@ class Online:
             f"{self.method} learns by playing, so it needs a built-in task or a Task",
         )
         assert isinstance(task, Task)
+        require(task.space is None, f"{self.method} takes labels, but this task has amounts")
         monitor, training = monitor or Monitor(), _Training(self, task)
         parts: dict[str, object] = {"policy": training.policy, "critic": training.critic}
         parts |= {f"optimiser {at}": found for at, found in enumerate(training.optimisers)}

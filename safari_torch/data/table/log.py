@@ -14,12 +14,12 @@ from safari_torch.data.table.clock import read_clock
 from safari_torch.data.table.legal import read_legal
 from safari_torch.data.table.options import TableOptions
 from safari_torch.data.table.roles import PAY
-from safari_torch.data.table.rows import Rows, continuous_actions
+from safari_torch.data.table.rows import Rows, too_many_actions
 from safari_torch.data.table.text import EMPTY, NUMBER, Coded, ranked
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.runtime.errors import LogError
 
-# Actions with fractions are taken as continuous above this many values.
+# Numbers are not taken as labels above this many values, if they have fractions.
 MOST_FRACTIONAL_ACTIONS = 24
 
 
@@ -39,7 +39,8 @@ class _Assembly:
     def __init__(self, rows: Rows, paid: str) -> None:
         self.rows, self.paid = rows, paid
         self.state, self.coded = rows.state_columns()
-        self.actions = self._actions()
+        self.amounts: np.ndarray | None = None
+        self.actions = self._read_amounts() if rows.roles.has_amounts else self._actions()
         self.scale: list[float] | None = None
         if rows.options.one_step:
             self.slots: np.ndarray = np.arange(rows.count)
@@ -89,19 +90,29 @@ class _Assembly:
         rows.fill_states(observations, slots, self.coded)
         log = Trajectories(
             observations.reshape(*shape, -1),
-            actions[:, :steps],
+            (actions if self.amounts is None else self._spread(self.amounts, np.nan))[:, :steps],
             rewards[:, :steps],
             present,
             None if terminated is None else terminated[:, :steps],
             legal,
             self._propensities(acts, steps),
             n_actions=len(self.actions.labels),
+            bounds=rows.options.bounds,
             ongoing=ongoing,
             labels=labels,
         )
         log.roles, log.dropped_rows = rows.roles.describe(rows.header), rows.dropped
         log.origin = partial(_origin, slots, shape, rows.numbering())
         return log
+
+    def _read_amounts(self) -> Coded:
+        """Keep the amounts, and code a row as 0 if it has any."""
+        rows, places = self.rows, self.rows.roles.keys["action"]
+        self.amounts = np.empty((rows.count, len(places)))
+        for column, at in zip(self.amounts.T, places, strict=True):
+            rows.drain(at, column, np.arange(rows.count))
+        codes = np.where(np.isnan(self.amounts[:, 0]), EMPTY, 0).astype(np.int8)
+        return Coded(codes, [rows.header.names[at] for at in places])
 
     def _actions(self) -> Coded:
         column, known = self.rows.text("action"), self.rows.known
@@ -113,7 +124,7 @@ class _Assembly:
         fractional = numeric and any(float(text) % 1 for text in texts)
         most = min(MOST_FRACTIONAL_ACTIONS, max(4, self.rows.count // 2))
         if len(texts) > (most if fractional else MAX_ACTIONS):
-            raise LogError(continuous_actions(column.name))
+            raise LogError(too_many_actions(column.name))
         return coded
 
     def _find_slots(self, keep_case: bool) -> int | None:

@@ -15,8 +15,8 @@ from safari_torch.runtime.errors import SettingError, require
 class Columns:
     """The column that plays each role. A role left at `None` goes by its own name.
 
-    `state`, `ignore` and `categories` take lists. `legal` takes one column that lists the allowed
-    actions, or a true-or-false column for each action, as a list or as `{action: column}`.
+    `amounts`, `state`, `ignore` and `categories` take lists. `legal` takes one column that lists
+    the allowed actions, or a true-or-false column for each, as a list or as `{action: column}`.
     `file` is a YAML file with any of these keys.
     """
 
@@ -24,6 +24,7 @@ class Columns:
     step: Any = None
     agent: Any = None
     action: Any = None
+    amounts: Any = None
     reward: Any = None
     cost: Any = None
     team_reward: Any = None
@@ -63,6 +64,7 @@ class TableOptions:
         sheet: Of a workbook.
         legal_as: Whether one `legal` column lists the allowed `labels`, or is a `mask`.
         one_step: Each row is a decision of its own, and needs no step or agent.
+        bounds: Of the amounts, as for `Trajectories`.
     """
 
     columns: Columns = field(default_factory=Columns)
@@ -74,6 +76,7 @@ class TableOptions:
     sheet: str | None = None
     legal_as: str | None = None
     one_step: bool = False
+    bounds: Any = None
 
     def __post_init__(self) -> None:
         self.columns = Columns.of(self.columns)

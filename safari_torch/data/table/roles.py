@@ -13,6 +13,7 @@ PAY = ("reward", "cost", "team_reward")
 SINGLE = ("episode", "step", "agent", "action", *PAY, "terminated", "propensity")
 KEYS = ("episode", "agent", "action")
 ADVICE = {
+    "action": ", or those of prices, doses and the like with data.columns.amounts",
     "reward": ", data.columns.cost or data.columns.team_reward",
     "step": ", or set data.one_step=true if each row is a decision of its own",
 }
@@ -36,7 +37,7 @@ def listed(names: Any) -> list[str]:
 def wanted_names(columns: Columns) -> list[str]:
     """The names by which a header row is known."""
     named = (name for role in SINGLE for name in listed(getattr(columns, role) or role))
-    return [*named, *listed(columns.state)]
+    return [*named, *listed(columns.amounts), *listed(columns.state)]
 
 
 class Header:
@@ -86,6 +87,20 @@ def _before_action(free: list[str], header: Header, has_ends: bool) -> list[str]
     return kept
 
 
+def _check_amounts(header: Header, columns: Columns, taken: set[str]) -> None:
+    """Refuse the columns that only labels can have."""
+    for role in ("action", "legal", "propensity"):
+        require(
+            not listed(getattr(columns, role)),
+            f"data.columns.{role} is for actions that are labels; it cannot go with amounts",
+        )
+        if role != "legal" and role in header.keys and role not in taken:
+            raise LogError(
+                f"its column {role!r} cannot go with data.columns.amounts; list it in "
+                "data.columns.ignore or data.columns.state"
+            )
+
+
 @dataclass(frozen=True)
 class Roles:
     """Places in the header. A key of several columns has its first in `single`."""
@@ -94,6 +109,7 @@ class Roles:
     keys: dict[str, list[int]]
     state: list[int]
     legal: list[int]
+    has_amounts: bool  # They then stand as the action's columns.
 
     @classmethod
     def of(
@@ -103,9 +119,15 @@ class Roles:
         paid = [role for role in PAY if getattr(columns, role) is not None]
         require(len(paid) < 2, f"give only one of data.columns.{' and data.columns.'.join(paid)}")
         taken = {name_key(name) for names in vars(columns).values() for name in listed(names)}
-        single, keys = {}, {}
+        single, keys, amounts = {}, {}, listed(columns.amounts)
+        if amounts and not only_needed:
+            _check_amounts(header, columns, taken)
+            keys["action"] = [header.need(name, "check data.columns.amounts") for name in amounts]
+            single["action"] = keys["action"][0]
         for role in SINGLE:
             name = getattr(columns, role)
+            if amounts and role == "action":
+                continue
             if isinstance(name, list | tuple):
                 require(role in KEYS and bool(name), f"data.columns.{role} names one column")
                 if not only_needed or any(header.find(part) is not None for part in listed(name)):
@@ -145,11 +167,12 @@ class Roles:
             free = [key for at, key in enumerate(header.keys) if at not in used]
             free = _before_action(free, header, "terminated" in single)
             state = [header.need(key, "") for key in free if not UNNAMED.fullmatch(key)]
-        return cls(single, keys, state, legal)
+        return cls(single, keys, state, legal, bool(amounts))
 
     def describe(self, header: Header) -> list[tuple[str, str]]:
         """Each column's name and role, in file order."""
         roles = {at: role.replace("_", " ") for role, at in self.single.items()}
         roles |= {at: role for role, key in self.keys.items() for at in key}
+        roles |= dict.fromkeys(self.keys["action"] if self.has_amounts else (), "amount")
         roles |= dict.fromkeys(self.state, "state") | dict.fromkeys(self.legal, "legal")
         return [(name, roles.get(at, "ignored")) for at, name in enumerate(header.names)]

@@ -227,14 +227,14 @@ class Rows:
         return {at: empty[at] & rows for at, rows in needed.items()}
 
     def _choose_columns(self, batch: pa.RecordBatch) -> dict[int, Column]:
-        names, columns = self.header.names, {}
+        names, columns, has_amounts = self.header.names, {}, self.roles.has_amounts
         for role in self.single:
-            is_number = role in (*PAY, "propensity")
+            is_number = role in (*PAY, "propensity") or (role == "action" and has_amounts)
             for at in self._places(role):
                 columns[at] = self._numbers(at, "") if is_number else self._texts(at)
-        if "action" in self.single:
+        if "action" in self.single and not has_amounts:
             at = self.single["action"]
-            columns[at] = TextColumn(names[at], 4 * MAX_ACTIONS, continuous_actions(names[at]))
+            columns[at] = TextColumn(names[at], 4 * MAX_ACTIONS, too_many_actions(names[at]))
         columns |= {at: self._texts(at) for at in self.roles.legal}
         declared = [self.header.find(name) for name in listed(self.options.columns.categories)]
         known = list(self.known.state.values()) if self.known else None
@@ -261,8 +261,11 @@ def _is_blank(cells: pa.Array) -> np.ndarray:
     return pc.equal(pc.utf8_trim_whitespace(as_text(cells)), "").to_numpy(zero_copy_only=False)
 
 
-def continuous_actions(column: str) -> str:
-    return f"column {column!r} holds continuous actions; bin them into a few discrete choices"
+def too_many_actions(column: str) -> str:
+    return (
+        f"column {column!r} has too many different values to be labels. If they are amounts, such "
+        f"as prices or doses, set data.columns.amounts=[{column}]"
+    )
 
 
 def _among_all(left_out: np.ndarray, index: int) -> int:

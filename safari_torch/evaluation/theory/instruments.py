@@ -8,7 +8,7 @@ from safari_torch.embeddings.scaling import sample_states
 from safari_torch.envs import Linear, Simulator
 from safari_torch.evaluation.theory import spectra
 from safari_torch.evaluation.theory.lemmas import decompose
-from safari_torch.policies.exact import ExactPolicy
+from safari_torch.policies.exact import ExactPlan
 from safari_torch.policies.policy import Policy
 from safari_torch.runtime.seeding import stream
 
@@ -26,7 +26,7 @@ def measure(
             "sandwich": terms.pop("sandwich"),
             **{f"lemma_1_{k}": v for k, v in terms.items()},
         }
-    if isinstance(policy, ExactPolicy):
+    if isinstance(policy, ExactPlan):
         crowd = policy.scaling(sample_states(log, CROWD, stream(seed, "crowd")).to(policy.device))
         errors = spectra.embedding_errors(
             policy.kernel, crowd, AGENTS, stream(seed, "lemma 3", policy.device)

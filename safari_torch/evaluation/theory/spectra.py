@@ -8,7 +8,7 @@ from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from safari_torch.embeddings.kernels import pairwise
-from safari_torch.policies.exact import ExactPolicy, ExactStep
+from safari_torch.policies.exact import ExactPlan, ExactStep
 
 
 def spectrum(step: ExactStep) -> Tensor:
@@ -17,12 +17,12 @@ def spectrum(step: ExactStep) -> Tensor:
     return values.clamp_min(0).sort(descending=True).values / max(1, len(values))
 
 
-def effective_dimension(policy: ExactPolicy) -> float:
+def effective_dimension(policy: ExactPlan) -> float:
     """`max_h log det(I + K_h/λ)`."""
     return max(sum(p.effective_dimension() for p in step.posteriors) for step in policy.steps)
 
 
-def coverage_constant(policy: ExactPolicy, dimension: int) -> float:
+def coverage_constant(policy: ExactPlan, dimension: int) -> float:
     """Assumption 4's `c_min`, for embeddings that span `dimension` dimensions.
 
     It is the smallest eigenvalue of the log's `E[μ ⊗ μ]` on that span, at the worst step.

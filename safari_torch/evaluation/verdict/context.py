@@ -13,7 +13,7 @@ MOST_COMPARED = 10
 
 
 class Difference(NamedTuple):
-    """Of an action's next reward from the commonest action's, for one agent."""
+    """Of an action's next reward from the commonest action's, or an amount's slope."""
 
     action: int
     size: float
@@ -36,10 +36,13 @@ def plain_comparison(gain: Gain) -> tuple[list[Difference], float]:
     sieve, rewards, panel = gain.sieve, gain.rewards, gain.panel
     mains = (sieve.mains >= 0).nonzero()[:, 0]
     features = sieve.of_state | (sieve.mains >= 0)
-    weights, counts = rewards.weights(features), panel.action.bincount(minlength=len(mains) + 1)
+    weights = rewards.weights(features)
     residuals = rewards.targets - rewards.fit.inputs @ weights
-    use = (counts + gain.opinions.chances.flatten(0, 1)[panel.slot].sum(0)) * (counts > 1)
-    use, differences = use[sieve.mains[mains]], []
+    use, differences = len(mains) - torch.arange(len(mains), device=mains.device), []
+    if not panel.log.has_amounts:
+        counts = gain.opinions.logged.sum(0)
+        use = (counts + gain.opinions.chances.flatten(0, 1)[panel.slot].sum(0)) * (counts > 1)
+        use = use[sieve.mains[mains]]
     for at in mains[use.argsort(descending=True)[: min(MOST_COMPARED, int((use > 0).sum()))]]:
         unit = (torch.arange(len(weights), device=at.device) == at).double()
         term = rewards.term(rewards.fit.solve(unit, rewards.among(features)))

@@ -53,7 +53,7 @@ class Interval:
         noise. At the least, the policy may be the luckiest of the actions.
         """
         experience, error = found.panel.experience, found.error
-        luck = experience.unit * (error.reach(experience.n_actions) - error.margin)
+        luck = experience.unit * (error.reach(experience.n_rivals) - error.margin)
         share = optimism.moves / moves
         self.low -= max(luck, optimism.size * share**0.5)
         if optimism.is_sure:

@@ -1,42 +1,63 @@
 """What a policy does and expects in each of a log's states."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
 from safari_torch.evaluation.verdict.panel import Panel, group_sums
-from safari_torch.policies.network import NetworkPolicy
 from safari_torch.policies.policy import Policy
-from safari_torch.policies.team import TeamPolicy
-from safari_torch.runtime.memory import blocks, by_blocks
+from safari_torch.policies.team import TeamPlan, TeamPolicy
+from safari_torch.runtime.memory import by_blocks
 
 
-class Opinions:
+class Opinions(ABC):
     """Tables over the (S + 1) · E teams and their W slots.
 
+    An action's code is one-hot for a label. For amounts it is signed, and sums to 1 too.
+
     Attributes:
-        chances: `[teams, W, actions]`.
+        chances: `[teams, W, terms]`, the mean code of the policy's action.
+        logged: `[N, terms]`, the code of each row's action.
+        taken: `[S · E, W, terms]`, the summed codes of all logged actions.
         values: `[teams, W, 1]`, by the policy's own Q̂.
         expected: The gain by that Q̂, in the log's units, if it comes from a posterior.
-        features: `[teams, W, actions, 3]`: an action's chance, and its advantage by that Q̂, plain
-            and bounded. The judge fits their weights itself.
+        features: `[teams, W, terms, 3]`: times a code, the action's chance or nearness to the
+            policy's, and its advantage by that Q̂, plain and bounded. The judge fits their weights.
+        unseen: The share of the policy's choices that the log hardly ever shows.
     """
 
-    def __init__(self, policy: Policy, panel: Panel) -> None:
-        self.policy, self.panel = policy, panel
-        chances, q = self._ask()
-        q = q.nan_to_num(neginf=torch.nan)
-        self.chances, values = chances.float(), (chances * q).nansum(-1, keepdim=True)
-        advantages = (q - values).nan_to_num(0).float()
-        taken = advantages.flatten(0, 1)[panel.slot, panel.action]
-        squares, self.expected = taken.square(), None
-        if isinstance(policy, TeamPolicy):
-            self.expected = -float(panel.weights @ taken.double())
-        plain = (advantages / squares.mean().sqrt()).nan_to_num(0).clamp(-30, 30)
-        bounded = (advantages / self._by_step(squares).sqrt()).nan_to_num(0).tanh()
-        self.features = torch.stack([self.chances, plain, bounded], -1)
+    chances: Tensor
+    logged: Tensor
+    taken: Tensor
+    features: Tensor
+    unseen: float
+
+    def __init__(self, policy: Policy, panel: Panel, values: Tensor, advantages: Tensor) -> None:
+        """`advantages` `[N]` are those of the rows' actions."""
+        self.policy, self.panel, self.squares = policy, panel, advantages.square()
+        self.expected = None
+        if isinstance(policy, TeamPlan):
+            self.expected = -float(panel.weights @ advantages.double())
         values = values - self._by_step(values.flatten()[panel.slot])
         self.values = (values / values.flatten()[panel.slot].std()).nan_to_num(0).float()
         self.shown = self._shown()
+
+    @abstractmethod
+    def blind(self) -> Tensor:
+        """`[N, terms]`: the mean code of an action from the log's plain mix."""
+
+    @abstractmethod
+    def moved(self, codes: Tensor) -> Tensor:
+        """The part of `codes` `[..., terms]` by which agents may affect each other."""
+
+    def _scaled(self, advantages: Tensor) -> list[Tensor]:
+        """`[teams, W, ·]`, plain and bounded."""
+        return [
+            (advantages / self.squares.mean().sqrt()).nan_to_num(0).clamp(-30, 30),
+            (advantages / self._by_step(self.squares).sqrt()).nan_to_num(0).tanh(),
+        ]
 
     def crowding(self, shares: Tensor) -> Tensor:
         """`[teams, 0 or 1]`: what the policy takes the teams' `shares` to cost, if anything."""
@@ -56,36 +77,6 @@ class Opinions:
         frames = torch.arange(panel.steps + 1, device=steps.device).clamp_max(len(means) - 1)
         return means[frames].repeat_interleave(panel.episodes)[:, None, None]
 
-    def _ask(self) -> tuple[Tensor, Tensor]:
-        policy, log, experience = self.policy, self.panel.log, self.panel.experience
-        frames, episodes, width = experience.counts.shape
-        counts, legal = experience.counts.flatten(0, 1), experience.legal.flatten(0, 1)
-        states = experience.states(log).flatten(0, 1).double().where(counts[..., None] > 0, 0)
-        found = counts.new_zeros(2, *legal.shape, dtype=torch.float64)
-        teams = (counts.sum(1) > 0).nonzero()[:, 0]
-        steps = (teams // episodes).clamp_max((policy.deadline or frames) - 1)
-        steps *= policy.horizon is not None
-        for step in steps.unique().tolist():
-            if isinstance(policy, TeamPolicy | NetworkPolicy):  # These take a slot's head count.
-                for at in blocks(teams[steps == step], max(1, width // 4)):
-                    decision = policy.decide(states[at], step, counts[at], legal[at])
-                    chances = decision.chances
-                    if chances is None:
-                        chances = torch.zeros_like(decision.q).scatter_(
-                            1, decision.action[:, None], 1
-                        )
-                    found[:, at] = torch.stack([chances, decision.q]).unflatten(1, (-1, width))
-                continue
-            for at in blocks(teams[steps == step], log.n_agents):
-                place = at % episodes, at // episodes
-                allowed = log.legal[place] | ~log.legal[place].any(-1, keepdim=True)
-                advice = policy.advise(
-                    log.observations[place], step, present=log.present[place], legal=allowed
-                )
-                agents = experience.agents.flatten(0, 1)[at, :, None]
-                found[:, at] = torch.stack([x.take_along_dim(agents, 1) for x in advice[:2]])
-        return found[0], found[1].where(legal, -torch.inf)
-
     def _shown(self) -> Tensor | None:
         policy, experience = self.policy, self.panel.experience
         if not isinstance(policy, TeamPolicy) or not policy.crowding or not self.panel.sees_teams:
@@ -101,3 +92,13 @@ class Opinions:
         return by_blocks(shown, states.flatten(0, 1), counts.flatten(0, 1), width=counts.shape[2])[
             0
         ]
+
+
+def teams_by_step(policy: Policy, panel: Panel) -> Iterator[tuple[int, Tensor]]:
+    """Each step that the policy tells apart, and the teams that it is asked about there."""
+    frames, episodes, _ = panel.experience.counts.shape
+    teams = (panel.experience.counts.flatten(0, 1).sum(1) > 0).nonzero()[:, 0]
+    steps = (teams // episodes).clamp_max((policy.deadline or frames) - 1)
+    steps *= policy.horizon is not None
+    for step in steps.unique().tolist():
+        yield step, teams[steps == step]

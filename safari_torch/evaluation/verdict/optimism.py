@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from safari_torch.data.excerpt import excerpt
+from safari_torch.evaluation.verdict.asking import ask
 from safari_torch.evaluation.verdict.errors import Term, clustered
 from safari_torch.evaluation.verdict.folds import first_half
 from safari_torch.evaluation.verdict.gain import Gain
-from safari_torch.evaluation.verdict.opinions import Opinions
 from safari_torch.evaluation.verdict.panel import Panel
 from safari_torch.evaluation.verdict.regressions import SURELY
 from safari_torch.runtime.monitor import Monitor
@@ -36,12 +36,12 @@ def optimism(learner: Any, whole: Gain) -> Optimism:
     is_simple = not whole.used.all()
     if (part := excerpt(panel.log, MOST_MOVES, horizon, learner.seed)) is not panel.log:
         panel = Panel(part, horizon, learner.seed, part.device)
-        whole = Gain(panel, Opinions(whole.opinions.policy, panel))
+        whole = Gain(panel, ask(whole.opinions.policy, panel))
     if hasattr(learner, "effort"):
         learner = replace(learner, effort=EFFORT * min(1.0, learner.effort))
-    first = first_half(panel.log, learner.seed).expand(panel.log.actions.shape)
+    first = first_half(panel.log, learner.seed).expand(panel.log.acted.shape)
     half = panel.log.only(first)
-    taught = Gain(panel, Opinions(learner.fit(half[half.active.any(1)], Monitor()), panel))
+    taught = Gain(panel, ask(learner.fit(half[half.active.any(1)], Monitor()), panel))
     if is_simple:
         taught, whole = taught.simplified(), whole.simplified()
     terms = [*_contrasted(taught, first), *_contrasted(whole, ~first)]

@@ -49,9 +49,10 @@ class Panel:
         self.is_episodic = experience.horizon is not None
         self.by_episode = int(experience.active.any(0).sum()) >= FEWEST_UNITS
         self.own_rewards = self.log.rewards.ndim == 3 or int(self.log.heads.max()) == 1
-        # Within one long record, what agents do to each other cannot be told from the period.
+        # Within one long record, what agents do to each other cannot be told from the period,
+        # unless nothing moves their actions together.
         self.sees_teams = int(self.log.heads.max()) > 1 and (
-            self.by_episode or not self.own_rewards
+            self.by_episode or not self.own_rewards or experience.acts_alone
         )
         luck = torch.rand(self.episodes, agents, generator=stream(seed, "rows"), device="cpu")
         ranks = (luck.to(self.log.device) - experience.acted.any(0).float()).argsort().argsort()

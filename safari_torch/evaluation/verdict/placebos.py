@@ -107,7 +107,12 @@ def columns(panel: Panel) -> Tensor:
 
 
 def common_actions(panel: Panel) -> Tensor:
-    """`[N, ·]`: whether each of the commonest actions was taken, less its share in the period."""
+    """`[N, ·]`: whether each of the commonest actions was taken, less its share in the period.
+
+    Amounts stand as they are.
+    """
+    if panel.experience.amounts is not None:
+        return _within_periods(panel, panel.experience.amounts.flatten(0, 2)[panel.slot].double())
     common = panel.action.bincount().argsort(descending=True)[:MOST_ACTIONS]
     return _within_periods(panel, one_hot(panel.action)[:, common].double())
 

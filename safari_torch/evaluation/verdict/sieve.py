@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot, pad
+from torch.nn.functional import pad
 
+from safari_torch.embeddings.amounts import PARTS, QUADRATIC, WAVE
 from safari_torch.embeddings.encoder import NOISE, Projection
 from safari_torch.evaluation.verdict.opinions import Opinions
 from safari_torch.evaluation.verdict.panel import Panel
@@ -33,14 +34,15 @@ class Sieve:
     """`x(ω, a) = (ψ, [a = b] · ψ, π(a | ω), the policy's advantage, the team's embedding)`.
 
     ψ holds the state, a kernel on it, the crowd, the step and what the policy makes of them, the
-    strongest first. Each action has weights for as many as its rows can bear.
+    strongest first. Each action has weights for as many as its rows can bear. For amounts, the
+    terms of a kernel stand for `[a = b]`.
 
     Attributes:
         of_state: `[D]`, the features that no action changes.
         is_linear: `[D]`, those of them that are linear in the state.
         of_action: `[D]`, those that one action has to itself.
         of_team: `[D]`, those that the other agents' actions change.
-        mains: `[D]`, the action whose constant each one is, or -1.
+        mains: `[D]`, the action whose constant, or the amount whose slope, each one is, or -1.
         is_plain: `[D]`, the constants, which no ridge shrinks.
         is_simple: `[D]`, those of a model in which each action's effect is linear in the state.
         is_coarse: `[D]`, the stronger half.
@@ -49,25 +51,21 @@ class Sieve:
     def __init__(self, panel: Panel, opinions: Opinions) -> None:
         self.panel, self.opinions, experience = panel, opinions, panel.experience
         self.states, blocks = _states(panel, opinions)
-        counts = panel.action.bincount(minlength=experience.n_actions)
-        self.usual, paid = int(counts.argmax()), len(panel.rewards)
-        room = min(BY_ACTION, paid // ROWS_PER_WEIGHT) // max(1, experience.n_actions - 1)
+        paid = len(panel.rewards)
         # What a step adds to every value matters only to agents that can end.
         self.shared = ((blocks != CLOCK) | experience.agents_end).nonzero()[:, 0]
         self.shared = self.shared[: max(2, paid // ROWS_PER_WEIGHT)]
-        sizes = (counts // ROWS_PER_WEIGHT).clamp(1, max(1, min(room, self.states.shape[-1])))
-        sizes[self.usual] = 0
+        sizes, orders, self.usual = _sizes(panel, self.states.shape[-1])
         self.actions = torch.repeat_interleave(sizes)
         self.columns = torch.arange(len(self.actions), device=sizes.device)
         self.columns -= (sizes.cumsum(0) - sizes)[self.actions]
 
-        taken = experience.by_cell(experience.acted.float()).flatten(0, 1)
         counts = experience.counts.flatten(0, 1)[..., None]
-        self.taken = taken / taken.sum((1, 2), True).clamp_min(1)
+        self.taken = opinions.taken / experience.acted.sum(-1).view(-1, 1, 1).clamp_min(1)
         self.shares = counts / counts.sum(1, True).clamp_min(1)
         self.teams = [self._of_team(x) for x in (self.taken, opinions.chances * self.shares)]
         # The rest are means of the agents' own features, which a paid team has already.
-        joint = experience.n_actions + (opinions.shown is not None)
+        joint = panel.log.n_actions + (opinions.shown is not None)
         self.is_joint = torch.arange(self.teams[0].shape[1], device=counts.device) < joint
 
         shared = len(self.shared)
@@ -77,19 +75,20 @@ class Sieve:
         self.of_action = kinds == 1
         self.is_linear = pad(blocks[self.shared] == LINEAR, (0, len(kinds) - shared))
         self.mains = torch.full_like(kinds, -1)
-        self.mains[kinds == 1] = self.actions.where(self.columns == 0, -1)
-        self.is_plain = self.mains >= 0
+        orders, is_constant = orders[self.actions], self.columns == 0
+        self.mains[kinds == 1] = self.actions.where(is_constant & (orders < QUADRATIC), -1)
+        self.is_plain = kinds < 0
+        self.is_plain[kinds == 1] = is_constant & (orders < WAVE)
         self.is_plain[0] = True
         self.is_simple = kinds != 2
-        self.is_simple[kinds == 1] = blocks[self.columns] <= LINEAR
+        self.is_simple[kinds == 1] = (blocks[self.columns] <= LINEAR) & (orders < WAVE)
         self.is_coarse = torch.ones_like(self.of_state)
         self.is_coarse[(shared + 1) // 2 : shared] = False
         self.is_coarse[kinds == 1] = 2 * self.columns < sizes[self.actions]
 
     def moves(self) -> Moves:
         panel, chances = self.panel, self.opinions.chances.flatten(0, 1)
-        taken = one_hot(panel.action, chances.shape[1]).float()
-        logged = self._rows(panel.slot, taken, self.teams[0])
+        logged = self._rows(panel.slot, self.opinions.logged, self.teams[0])
         chosen, following = (
             self._rows(slots, chances[slots], self.teams[1])
             for slots in (panel.slot, panel.next_slot)
@@ -99,11 +98,9 @@ class Sieve:
 
     def blind_changes(self) -> Tensor:
         """`[N, D]`: what the log's moves gain in features by not being drawn from its plain mix."""
-        panel, actions = self.panel, self.taken.shape[-1]
-        mix = panel.action.bincount(minlength=actions) * panel.experience.legal.flatten(0, 1)
-        mix = mix / mix.sum(-1, True).clamp_min(1)
-        logged = self._rows(panel.slot, one_hot(panel.action, actions).float(), self.teams[0])
-        return logged - self._rows(panel.slot, mix.flatten(0, 1)[panel.slot], self.teams[0])
+        codes = self.opinions.logged, self.opinions.blind()
+        logged, blind = (self._rows(self.panel.slot, code, self.teams[0]) for code in codes)
+        return logged - blind
 
     def _rows(self, slots: Tensor, chances: Tensor, of_teams: Tensor) -> Tensor:
         states, teams = self.states.flatten(0, 1)[slots], slots // self.states.shape[1]
@@ -133,8 +130,8 @@ class Sieve:
         if not self.panel.sees_teams:
             return shares[:, 0, :0]
         teams = int(self.panel.experience.active.sum()) // ROWS_PER_WEIGHT
-        size = max(1, min(TEAM, min(teams, BY_ACTION // 4) // shares.shape[-1]))
-        embedding = self.states[: len(shares), :, :size].mT @ shares
+        size = max(1, min(TEAM, min(teams, BY_ACTION // 4) // self.panel.log.n_actions))
+        embedding = self.states[: len(shares), :, :size].mT @ self.opinions.moved(shares)
         parts = (
             embedding[:, 0].square(),
             self.opinions.crowding(shares),
@@ -142,6 +139,20 @@ class Sieve:
             (self.opinions.features[: len(shares)] * shares[..., None]).sum((1, 2)),
         )
         return torch.cat(parts, 1)
+
+
+def _sizes(panel: Panel, most: int) -> tuple[Tensor, Tensor, int]:
+    """Each term's number of weights and its order, and the term that the others differ from."""
+    room = min(BY_ACTION, len(panel.rewards) // ROWS_PER_WEIGHT)
+    if panel.study.amounts is not None:
+        orders = panel.study.amounts[1].orders
+        shares = 1 / orders.new_tensor(PARTS)[orders]
+        sizes = (shares * min(most, room / float(shares.sum()))).long()
+        return pad(sizes.maximum((orders < WAVE).long()), (1, 0)), pad(orders, (1, 0)), 0
+    counts = panel.action.bincount(minlength=panel.experience.n_actions)
+    sizes = (counts // ROWS_PER_WEIGHT).clamp(1, max(1, min(room // max(1, len(counts) - 1), most)))
+    sizes[counts.argmax()] = 0
+    return sizes, 0 * sizes, int(counts.argmax())
 
 
 def _states(panel: Panel, opinions: Opinions) -> tuple[Tensor, Tensor]:

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from safari_torch.embeddings.amounts import AmountScale
 from safari_torch.embeddings.encoder import Inputs
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.study import Study, some
 from safari_torch.learners.training.descent import Schedule
+from safari_torch.policies.modes import Modes, least_spreads
 from safari_torch.runtime.errors import require
 from safari_torch.runtime.monitor import Monitor
 
@@ -27,6 +29,7 @@ class Batch(NamedTuple):
     acted: Tensor  # [B, n], the moves in the window
     shares: Tensor  # [B, n], summing to 1 over those that a loss on single agents may use
     team_shares: Tensor  # [B], likewise for a loss on teams
+    amounts: Tensor | None  # [B, w, k], scaled
 
     def of_moves(self, table: Tensor) -> Tensor:
         """`[B, w, actions] -> [B, n]`."""
@@ -39,6 +42,13 @@ class Batch(NamedTuple):
     def surprise(self, logits: Tensor) -> Tensor:
         """The logged actions' cross-entropy under `logits` `[B, w, actions]`."""
         return -self.mean(self.of_moves(logits.where(self.legal, -1e4).mT.log_softmax(1).mT))
+
+    def amount_surprise(self, modes: Modes, scale: AmountScale) -> Tensor:
+        """The logged amounts' cross-entropy, beyond the least that `modes` could have."""
+        assert self.amounts is not None
+        densities = modes.judge(self.amounts.flatten(0, 1).T[:, None])[0]
+        surprises = -densities - least_spreads(scale).log().sum()
+        return self.mean(self.of_moves(surprises.view(*self.amounts.shape[:2], 1)))
 
     def team_means(self, values: Tensor) -> Tensor:
         """`[B, n] -> [B, 1]`."""
@@ -99,9 +109,12 @@ class Batches:
         actions, window = experience.n_actions, None
         if self.width < experience.counts.shape[-1]:
             window = start + torch.arange(self.width, device=teams.device)
-        own, offsets, legal = (
-            x.index_select(0, teams) if window is None else x[teams[:, None], window]
-            for x in (inputs.own, inputs.offsets, experience.legal.flatten(0, 1))
+
+        def shown(table: Tensor) -> Tensor:
+            return table.index_select(0, teams) if window is None else table[teams[:, None], window]
+
+        own, offsets, legal = map(
+            shown, (inputs.own, inputs.offsets, experience.legal.flatten(0, 1))
         )
         cells, acted = (x.flatten(0, 1) for x in (experience.cells, experience.acted))
         tables = inputs.crowd, cells, acted, self.held_moves, self.held_teams
@@ -110,7 +123,7 @@ class Batches:
             cells -= start * actions
             acted &= (cells >= 0) & (cells < self.width * actions)
             cells *= acted
-        shares = acted & (moves == held), whole == held
+        moves, whole = acted & (moves == held), whole == held
         return Batch(
             teams,
             window,
@@ -119,7 +132,9 @@ class Batches:
             legal,
             cells,
             acted,
-            *(share / share.sum().clamp_min(1) for share in shares),
+            moves / moves.sum().clamp_min(1),
+            whole / whole.sum().clamp_min(1),
+            None if experience.amounts is None else shown(experience.amounts.flatten(0, 1)),
         )
 
     @torch.no_grad()

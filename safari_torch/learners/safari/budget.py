@@ -27,7 +27,10 @@ def affordable(
     probed = teams[:: -(-len(teams) // PROBED_TEAMS)].unbind(1)
     states = zip(log.observations[probed], log.present[probed], strict=True)
     widest = max(len(state[there].unique(dim=0)) for state, there in states)
-    state = most_bytes_per_move(log.n_features, log.n_actions) - BYTES_PER_MOVE
+    terms = log.n_actions
+    if log.has_amounts:
+        widest, terms = int(log.heads.max()), 1 + terms * (terms + 11) // 2
+    state = most_bytes_per_move(log.n_features, terms) - BYTES_PER_MOVE
     move = BYTES_PER_MOVE + bytes_per_slot(log) + (widest * state + BYTES_PER_TEAM) / log.n_agents
     moves, spare = BUDGET * max(1, effort) / move, spare_bytes(device)
     episodes, steps = excerpt_shape(log, moves, horizon)

@@ -5,8 +5,10 @@ from torch import Tensor
 
 from safari_torch.data.checks import frame_blocks
 from safari_torch.data.trajectories import Trajectories
+from safari_torch.embeddings.amounts import AmountScale
 from safari_torch.embeddings.scaling import Scaling
 from safari_torch.learners.constants import CONSTANTS
+from safari_torch.learners.safari.experience import Experience
 from safari_torch.runtime.monitor import Monitor
 
 # A constant column gets this spread, which makes it 0 without storing its value.
@@ -45,6 +47,21 @@ def scale_states(
     limits = torch.stack([low, high]) / 2 * (1 if standardize else spread)
     scaling = Scaling(centre=centre * varies, spread=(spread**standardize).where(varies, ENDLESS))
     return scaling, (limits * varies).float()
+
+
+def scale_amounts(
+    log: Trajectories, experience: Experience, scale: AmountScale, monitor: Monitor
+) -> Tensor:
+    """`[S, E, W, k]`: each slot's amounts, held within the `scale`'s range."""
+    scaled = scale(experience.logged_amounts(log)).nan_to_num(0)
+    for at in (scaled.abs().amax((0, 1, 2)) > CONSTANTS.wild).nonzero()[:, 0].tolist():
+        distances = (log.actions[..., at] - scale.low[at]).abs().nan_to_num(0)
+        place = tuple(map(int, torch.unravel_index(distances.argmax(), distances.shape)))
+        monitor.note(
+            f"Amount {log.labels.actions[at]!r} is {log.actions[place][at]:g} at "
+            f"{log.place(*place)}, far beyond its usual range. It was held within that range."
+        )
+    return scaled.clamp(-1, 1)
 
 
 def tame_rewards(log: Trajectories, monitor: Monitor) -> Trajectories:

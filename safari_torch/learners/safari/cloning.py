@@ -7,11 +7,23 @@ from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.features import Described
 
 
+def _surprises(described: Described) -> Tensor:
+    """`[S, E, n, k]`: each move's amounts less the clone's mean, in the log's deviations."""
+    experience = described.experience
+    assert experience.codes is not None and experience.amounts is not None  # noqa: PT018
+    linear = experience.codes[..., 1 : 1 + experience.amounts.shape[-1]]
+    return linear.take_along_dim(experience.cells[..., None], 2)
+
+
 def narrowness(described: Described) -> float:
-    """The share of the logged actions' entropy that the clone explains."""
+    """The share of the labels' entropy, or of the amounts' variance, that the clone explains."""
+    if described.climber is not None:
+        return float(
+            (1 - _surprises(described)[described.experience.acted].square().mean()).clamp(0, 1)
+        )
     taken = described.experience.by_cell(described.experience.acted.float())
     entropy = torch.special.entr(taken.sum((0, 1, 2)) / taken.sum()).sum()
-    surprise = -(taken * described.log_prior[:-1]).sum() / taken.sum()
+    surprise = -(taken * described.cloned[:-1]).sum() / taken.sum()
     return float((1 - surprise / entropy).nan_to_num(0).clamp(0, 1))
 
 
@@ -19,7 +31,13 @@ def has_habits(described: Described) -> bool:
     """Whether agents repeat their own actions clearly more often than the clone expects."""
     acted, cells = described.experience.acted, described.experience.cells
     pairs, taken = acted[1:] & acted[:-1], cells % described.experience.n_actions
-    chances, slots = described.log_prior[:-1].exp().flatten(2), cells - taken
+    if described.climber is not None:
+        left = _surprises(described)
+        left = left / left[acted].square().mean(0).sqrt().clamp_min(CONSTANTS.material)
+        own, together = ((left[1:] * x)[pairs].mean() for x in (left[:-1], left[:-1].roll(1, 2)))
+        surplus_share = own - together.relu() * (left.shape[2] > 1)
+        return bool(surplus_share > CONSTANTS.clearly + 2 / pairs.sum().sqrt())
+    chances, slots = described.usual.flatten(2), cells - taken
 
     def surplus(earlier: Tensor) -> Tensor:
         expected = chances[1:].gather(2, slots[1:] + earlier)

@@ -7,22 +7,21 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
+from safari_torch.data.labels import Labels
+from safari_torch.embeddings.amounts import PARTS, AmountKernel
 from safari_torch.embeddings.deep import LAST_KIND
 from safari_torch.embeddings.layers import hats
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.crowding import Loads
-from safari_torch.learners.safari.design import Design
+from safari_torch.learners.safari.design import Design, Smooth
 from safari_torch.learners.safari.features import Described
 from safari_torch.learners.safari.regression import Fit, Regression
-from safari_torch.policies.team import contrast_variances
-from safari_torch.runtime.memory import by_blocks
 
 
 class Doubt(NamedTuple):
     """What one posterior does not know."""
 
     draws: Tensor  # [P, draws, actions]
-    variances: Tensor  # [S + 1, E, W, actions], of each action's contrast with the log's mix
     prices: Tensor  # [draws, loads], errors in the loads' prices
     noise: Tensor
 
@@ -30,31 +29,61 @@ class Doubt(NamedTuple):
 class Critic:
     """Both regressions see the features and a clock. A step's own fit sees the strongest few."""
 
-    def __init__(self, described: Described, loads: Loads, ridge: float | None) -> None:
+    def __init__(
+        self, described: Described, loads: Loads, labels: Labels, ridge: float | None
+    ) -> None:
         self.experience = experience = described.experience
-        self.features, self.log_prior = described.features, described.log_prior
+        self.described, self.features = described, described.features
         self.loads, self.ridge = loads, ridge
-        kinds, actions = described.representation.features.kinds, experience.n_actions
-        room = max(2, CONSTANTS.by_action // actions)
+        kinds, actions = described.representation.features.kinds, experience.n_terms
+        code, orders = _smooth_terms(described, labels)
+        is_labelled = described.climber is None
+        demand = actions if is_labelled else sum(1 / PARTS[order] for order in orders.tolist())
+        room = max(2, int(CONSTANTS.by_action // demand))
         self.clock = hats(len(experience.acted), min(CONSTANTS.block, room // 4 + 1), kinds.device)
         self.clock = self.clock[:, : self.clock.shape[1] * ((experience.horizon or 1) > 1)]
         self.size, knots = len(kinds), self.clock.shape[1]
         self.own = min(self.size, room - knots)  # Features for which each action has weights
         numbers = torch.arange(self.size + knots, device=kinds.device)
-        picked = numbers[(numbers < self.own) | (numbers >= self.size)]
-        self.design = Design(pad(kinds, (0, knots), value=LAST_KIND + 1), picked, actions)
+
+        def design(kinds: Tensor, own: int, clock: Tensor, shared: int, material: float) -> Design:
+            picked = torch.cat([numbers[:own], clock])
+            widths = [numbers[: -(-(shared if is_labelled else own) // part)] for part in PARTS]
+            if not is_labelled:
+                picked, widths[0] = picked[:0], picked
+            return Design(kinds, picked, actions, Smooth.of(code, orders, widths), material)
+
+        timed, shared = pad(kinds, (0, knots), value=LAST_KIND + 1), min(self.size, CONSTANTS.block)
+        self.design = design(timed, self.own, numbers[self.size :], shared, CONSTANTS.material)
+        self.varied = max(self.own, shared * bool(len(orders)))
         brief = min(self.size, 3 * CONSTANTS.block // 2)
         # Within one step the crowd hardly varies, so a step's own fit leaves it out.
-        self.brief = Design(kinds[:brief], numbers[: min(brief, room // 4 + 1)], actions, math.inf)
+        self.brief = design(kinds[:brief], min(brief, room // 4 + 1), numbers[:0], 0, math.inf)
         clock = self.clock[:, None, None].expand(*self.features[:-1].shape[:3], -1)
         timed = torch.cat([self.features[:-1], clock], -1) if knots else self.features[:-1]
 
         self.now = Regression(experience, timed, self.design, experience.acted, ridge)
         self.mean_move = self.now.sums.sum(0).double() / self.now.heads.sum()
-        self.later = None
+        self.later, self.precisions = None, experience.active.float()
         if experience.known.any():
             self.later = Regression(experience, timed, self.design, experience.known, ridge)
             self.later.compare_teams(*self.team_terms())
+
+    def weigh_teams(self, residuals: Tensor) -> None:
+        """Take each team's noise to be a power of how unusual it is, as `residuals` `[S, E]` show.
+
+        Unusual teams have the most leverage. If they are the noisiest too, their luck poses as
+        what agents do to each other.
+        """
+        active, now = self.experience.active, self.now
+        means = now.sums[active.flatten(), : self.size] / now.heads[active]
+        sizes, errors = (means - means.median(0).values).square().sum(1), residuals[active] ** 2
+        sizes, errors = ((x + CONSTANTS.material * x.mean() + 1e-30).log() for x in (sizes, errors))
+        sizes = sizes - sizes.mean()
+        power = (sizes @ errors / (sizes @ sizes)).nan_to_num(0).clamp(0, 2)
+        self.precisions[active] = (-power * sizes).softmax(0) * len(sizes)
+        if self.later is not None:
+            self.later.compare_teams(*self.team_terms(), self.precisions)
 
     def team_terms(self, *more: Tensor) -> tuple[Tensor, Tensor]:
         """The loads, then `more` and an ongoing log's periods, each in a block of its own."""
@@ -76,7 +105,7 @@ class Critic:
         They are what each action would bring if it were drawn on the state alone.
         """
         assert self.experience.propensities is not None
-        ratios = self.experience.of_moves(self.log_prior[:-1].exp()) / self.experience.propensities
+        ratios = self.experience.of_moves(self.described.usual) / self.experience.propensities
         excess = ratios.float().clamp_max(1 / CONSTANTS.material) - 1
         return targets + excess * regression.residuals(targets, fit, slice(None))
 
@@ -94,18 +123,28 @@ class Critic:
                 total=0 * fit.total[:, : self.size], unexplained=fit.unexplained[at]
             )
         features, used = self.features[at, ..., :size], regression.used[at]
-        alone = Regression(self.experience.at(step), features, self.brief, used, self.ridge)
-        alone.compare_teams(used[..., :0], self.loads.kinds[:0])
+        alone = Regression(self.experience.at(at), features, self.brief, used, self.ridge)
+        alone.compare_teams(used[..., :0], self.loads.kinds[:0], self.precisions[at])
         found = alone.fit(regression.residuals(targets, fit, at), CONSTANTS.evidence_passes // 2)
         return found._replace(total=pad(found.total, (0, self.size - size)))
 
     def doubt(self, regression: Regression, generator: torch.Generator) -> Doubt:
         errors, extras = regression.draws(generator)
-        draws = self.at_step(errors, None)[..., : self.own].permute(2, 0, 1).float().contiguous()
-        (variances,) = by_blocks(
-            lambda features, log_prior: [contrast_variances(features, log_prior, draws)],
-            self.features.flatten(0, 2),
-            self.log_prior.flatten(0, 2),
-        )
+        draws = self.at_step(errors, None)[..., : self.varied].permute(2, 0, 1).float().contiguous()
         prices = extras[:, : len(self.loads.kinds)]
-        return Doubt(draws, variances.view_as(self.log_prior), prices, regression.noise.float())
+        return Doubt(draws, prices, regression.noise.float())
+
+
+def _smooth_terms(described: Described, labels: Labels) -> tuple[Tensor, Tensor]:
+    """The kernel's terms as functions of an action's code `[T, actions]`, and their orders."""
+    nothing = described.features.new_zeros(0, described.experience.n_terms)
+    if described.climber is not None:
+        every = torch.eye(nothing.shape[1], device=nothing.device)
+        return every[1:], described.climber.kernel.orders
+    numbers = labels.numbers if len(labels.actions) >= CONSTANTS.ordered else None
+    if numbers is None:
+        return nothing, nothing[:, 0].long()
+    values = torch.tensor(numbers, dtype=torch.float64, device=nothing.device)
+    scaled = (2 * (values - values.min()) / (values.max() - values.min()) - 1).float()[:, None]
+    kernel = AmountKernel.fit(scaled)
+    return kernel(scaled).T, kernel.orders

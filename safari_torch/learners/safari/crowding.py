@@ -3,6 +3,7 @@
 A load is a convex function of the team's state-and-action embedding. The critic prices each one.
 The squared shares of the actions are always loads, so that shares which the log never shows count
 as uncertain. Further loads are sums of hinges, learned from what the critic cannot explain.
+For amounts, the team's mean of each stands for an action's share.
 """
 
 from typing import NamedTuple
@@ -32,14 +33,14 @@ class Loads(NamedTuple):
     def of_shares(cls, described: Described) -> Loads:
         """The squared shares alone."""
         experience, kinds = described.experience, described.representation.features.kinds
-        actions, active = experience.n_actions, experience.active
+        counts = taken = experience.by_slot(experience.acted.float())
+        if described.climber is not None and experience.amounts is not None:
+            taken = counts * described.climber.kernel.shares(experience.amounts)
+        actions, active = taken.shape[-1], experience.active
         most = max(2, min(3 * CONSTANTS.block // 2, CONSTANTS.by_action // 4 // actions))
         columns = (kinds < CROWD_KIND).nonzero()[:most, 0]
-        shown, taken = (
-            described.features[..., columns],
-            experience.by_cell(experience.acted.float()),
-        )
-        embeddings = shown[:-1].mT @ (taken / taken.sum((2, 3), keepdim=True).clamp_min(1))
+        shown = described.features[..., columns]
+        embeddings = shown[:-1].mT @ (taken / counts.sum((2, 3), keepdim=True).clamp_min(1))
         shares = embeddings[active][:, 0]
         usual = shares.mean(0)
         crowding = Crowding(

@@ -1,7 +1,8 @@
 """A log laid out for learning: S steps of E populations, each with n agents in W states.
 
 Agents of one population in the same state share a slot, so a task with few states costs about
-the same for a thousand agents as for ten.
+the same for a thousand agents as for ten. With amounts they must share those too, so a slot has
+one action.
 """
 
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from torch.nn.functional import pad
 
 from safari_torch.data.checks import frame_blocks
 from safari_torch.data.trajectories import Trajectories
+from safari_torch.embeddings.amounts import as_mixture
 from safari_torch.learners.constants import CONSTANTS
 
 
@@ -32,6 +34,9 @@ class Experience:
     unit: float
     head_count: float
     horizon: int | None  # None for an ongoing log
+    amounts: Tensor | None = None  # [S, E, W, k], scaled
+    codes: Tensor | None = None  # [S, E, W, terms], which stand for a label's one-hot code
+    acts_alone: bool = False  # Whether nothing unseen moves all agents' amounts together
 
     @classmethod
     def of(cls, log: Trajectories, horizon: int | None, generator: torch.Generator) -> Experience:
@@ -50,7 +55,9 @@ class Experience:
         counts.scatter_add_(2, slots, present.float())
         agents = torch.zeros_like(counts, dtype=torch.long)
         agents.scatter_reduce_(2, slots, numbers * present, "amax")
-        legal = _at_slots(log.legal, agents)
+        legal, cells = _at_slots(log.legal[..., : _choices(log)], agents), slots[:-1]
+        if not log.has_amounts:
+            cells = cells * log.n_actions + by_time(log.actions, steps).clamp_min(0)
         if log.rewards.ndim == 3:
             rewards = by_time(log.rewards, steps).double()
         else:
@@ -63,7 +70,7 @@ class Experience:
             agents=agents,
             counts=counts,
             legal=legal | ~legal.any(-1, keepdim=True),
-            cells=slots[:-1] * log.n_actions + by_time(log.actions, steps).clamp_min(0),
+            cells=cells,
             targets=slots[1:].where(present[1:], width),
             acted=acted,
             known=acted & (present[1:] | ended),
@@ -76,7 +83,40 @@ class Experience:
 
     @property
     def n_actions(self) -> int:
+        """In one slot."""
         return self.legal.shape[-1]
+
+    @property
+    def n_terms(self) -> int:
+        """In an action's code."""
+        return self.n_actions if self.codes is None else self.codes.shape[-1]
+
+    @property
+    def n_rivals(self) -> int:
+        """Among how many actions a choice can be the luckiest."""
+        return self.n_actions if self.amounts is None else 1 + 2 * self.amounts.shape[-1]
+
+    def logged_amounts(self, log: Trajectories) -> Tensor:
+        """`[S, E, W, k]`, in the log's units."""
+        return _at_slots(log.actions, self.agents[:-1])
+
+    def coded(self, terms: Tensor) -> Experience:
+        """With the `terms` `[S, E, W, T]` of each slot's amounts."""
+        return replace(self, codes=as_mixture(terms))
+
+    @cached_property
+    def variation(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Each team's mean action `[S, E, ·]`, and the actions' variance within it and overall."""
+        heads = self.acted.sum(-1, True)
+        if self.amounts is None:
+            means = squares = self.by_cell(self.acted.float()).sum(2) / heads.clamp_min(1)
+        else:
+            shares = self.by_slot(self.acted.float()).mT / heads.clamp_min(1)[..., None]
+            means, squares = ((shares @ self.amounts**power)[:, :, 0] for power in (1, 2))
+        usual, square, within = (
+            (heads * x).sum((0, 1)) / heads.sum() for x in (means, squares, squares - means**2)
+        )
+        return means, within.sum(), (square - usual**2).sum()
 
     @cached_property
     def active(self) -> Tensor:
@@ -93,11 +133,10 @@ class Experience:
 
         In a few long records, whatever moves the actions' shares may move everyone's reward too.
         """
-        if self.horizon is not None or self.acted.shape[1] >= CONSTANTS.held_out:
+        if self.horizon is not None or self.acted.shape[1] >= CONSTANTS.held_out or self.acts_alone:
             return False
-        taken, heads = self.by_cell(self.acted.float()).sum(2), self.acted.sum(-1, True)
-        shares, usual = taken / heads.clamp_min(1), taken.sum((0, 1)) / heads.sum()
-        apart = (taken * (1 - shares)).sum() > CONSTANTS.clearly * (taken * (1 - usual)).sum()
+        (_, within, overall), heads = self.variation, self.acted.sum(-1, True)
+        apart = within > CONSTANTS.clearly * overall
         own = (self.rewards - self.rewards.sum(-1, True) / heads.clamp_min(1)) * self.acted
         return bool(apart and own.abs().max() > 1e-6 * self.rewards.abs().max())
 
@@ -105,19 +144,25 @@ class Experience:
         """`[S + 1, E, W, d]`: the raw state in each slot."""
         return _at_slots(log.observations, self.agents)
 
-    def at(self, step: int) -> Experience:
-        """The moves of one step."""
-        names = "cells", "targets", "acted", "known", "rewards"
-        return replace(self, **{name: getattr(self, name)[step : step + 1] for name in names})
+    def at(self, steps: slice) -> Experience:
+        """The moves of some steps."""
+        names = "cells", "targets", "acted", "known", "rewards", "amounts", "codes"
+        tables = {name: x for name in names if (x := getattr(self, name)) is not None}
+        return replace(self, **{name: table[steps] for name, table in tables.items()})
 
     def by_cell(self, values: Tensor) -> Tensor:
+        """Sum the moves' `values` `[S, E, n]` times their codes by state: `[S, E, W, terms]`."""
+        return self.by_slot(values) if self.codes is None else self.by_slot(values) * self.codes
+
+    def by_slot(self, values: Tensor) -> Tensor:
         """Sum the moves' `values` `[S, E, n]` by state and action: `[S, E, W, actions]`."""
         shape = self.legal.shape[-2:]
         totals = values.new_zeros(*values.shape[:2], shape.numel())
         return totals.scatter_add_(2, self.cells, values).unflatten(2, shape)
 
     def of_moves(self, table: Tensor) -> Tensor:
-        """Look up each move's state and action in `[S, E, W, actions]`."""
+        """Look up each move's state and action in `[S, E, W, terms]`."""
+        table = table if self.codes is None else (table * self.codes).sum(-1)
         return table.flatten(2).gather(2, self.cells)
 
     def next_values(self, values: Tensor, at_end: Tensor | float) -> Tensor:
@@ -135,6 +180,10 @@ def _at_slots(array: Tensor, agents: Tensor) -> Tensor:
     return array[episodes[:, None], frames.clamp_max(array.shape[1] - 1)[:, None, None], agents]
 
 
+def _choices(log: Trajectories) -> int:
+    return 1 if log.has_amounts else log.n_actions
+
+
 def _slots(log: Trajectories, generator: torch.Generator) -> Tensor:
     """`[E, frames, n]`: equal numbers, from 0, for a population's agents in equal states."""
     shape = log.n_features + log.n_actions
@@ -144,6 +193,10 @@ def _slots(log: Trajectories, generator: torch.Generator) -> Tensor:
     slots = torch.zeros_like(log.present, dtype=torch.long)
     for at in frame_blocks(log.observations):
         there, states = log.present[at], log.observations[at].double()
+        if log.has_amounts:
+            amounts = log.actions[at]
+            missing = (0, 0, 0, 0, 0, there.shape[1] - amounts.shape[1])
+            states = torch.cat([states, pad(amounts, missing, value=torch.nan)], -1)
         states = states.where(there[..., None], torch.nan)
         # Relative to each column's own range, so that no column is lost in the sum.
         low, high = (
@@ -151,7 +204,11 @@ def _slots(log: Trajectories, generator: torch.Generator) -> Tensor:
             states.nan_to_num(-torch.inf).amax(2, True),
         )
         scaled = ((states - low) / (high - low)).nan_to_num(0)
-        keys = (torch.cat([scaled, log.legal[at].double()], -1) * probe).sum(-1)
+        if log.has_amounts:  # An agent that does not act is unlike any that does.
+            scaled = scaled - states.isnan().double()
+        else:
+            scaled = torch.cat([scaled, log.legal[at].double()], -1)
+        keys = (scaled * probe).sum(-1)
         keys, order = keys.where(there, torch.inf).sort(-1)
         numbers = pad((keys.diff(dim=-1) > 0).cumsum(-1), (1, 0))
         slots[at] = torch.empty_like(order).scatter_(2, order, numbers) * there

@@ -1,17 +1,22 @@
 """From a trained network to the features of every logged state."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from safari_torch.embeddings.deep import Features, fixed_blocks
+from safari_torch.embeddings.amounts import AmountKernel, AmountScale, as_mixture
+from safari_torch.embeddings.deep import CurvedFeatures, Features
 from safari_torch.embeddings.encoder import NOISE, Inputs, Projection
 from safari_torch.embeddings.kernels import make_kernel
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.experience import Experience
 from safari_torch.learners.safari.network import Network
+from safari_torch.learners.safari.spillover import Spillover
 from safari_torch.learners.safari.study import SAMPLE, Study, coarse, some
+from safari_torch.policies.climbing import Climber
+from safari_torch.policies.modes import MODES, Modes
 from safari_torch.policies.team import Representation
 from safari_torch.runtime.memory import by_blocks
 from safari_torch.runtime.seeding import stream
@@ -21,7 +26,16 @@ class Described(NamedTuple):
     experience: Experience
     representation: Representation
     features: Tensor  # [S + 1, E, W, D]
-    log_prior: Tensor  # [S + 1, E, W, actions]
+    cloned: Tensor  # [S + 1, E, W, ·]: log π_b, or for amounts the outputs behind its `Modes`
+    climber: Climber | None = None
+    spillover: Spillover | None = None
+
+    @property
+    def usual(self) -> Tensor:
+        """The logging policy's mean code, which broadcasts to `[S, E, W, terms]`."""
+        if self.climber is None:
+            return self.cloned[:-1].exp()
+        return as_mixture(0 * self.climber.kernel.centre)
 
 
 def describe(study: Study, network: Network) -> Described:
@@ -45,27 +59,59 @@ def describe(study: Study, network: Network) -> Described:
     )
     frames, episodes, width = experience.counts.shape
     steps = torch.arange(frames, device=own.device).repeat_interleave(episodes)[:, None]
-    described, log_prior = by_blocks(
-        lambda step, legal, *seen: representation(Inputs(*seen), step, legal),
-        steps,
-        experience.legal.flatten(0, 1),
-        *inputs,
-        width=width,
+
+    def outputs(step: Tensor, legal: Tensor, *seen: Tensor) -> tuple[Tensor, Tensor]:
+        if study.amounts is None:
+            return representation(Inputs(*seen), step, legal)
+        return representation.outputs(Inputs(*seen), step)
+
+    described, cloned = by_blocks(
+        outputs, steps, experience.legal.flatten(0, 1), *inputs, width=width
     )
     leverages = described[team, slot].square() @ familiar
     familiar /= 2 * leverages.quantile(1 - CONSTANTS.tail).clamp_min(1)
-    tables = (table.unflatten(0, (frames, episodes)) for table in (described, log_prior))
-    return Described(experience, representation, *tables)
+    described, cloned = (table.unflatten(0, (frames, episodes)) for table in (described, cloned))
+    if study.amounts is None:
+        return Described(experience, representation, described, cloned)
+    experience, climber = _against_clone(experience, cloned[:-1], *study.amounts)
+    return Described(experience, representation, described, cloned, climber, Spillover.of(study))
+
+
+def _against_clone(
+    experience: Experience, cloned: Tensor, scale: AmountScale, kernel: AmountKernel
+) -> tuple[Experience, Climber]:
+    """Code the amounts as their difference from the clone's mean, and measure their support.
+
+    What the features miss of a state's value then cannot pose as the effect of amounts that follow
+    the state.
+    """
+    assert experience.amounts is not None
+
+    def compared(outputs: Tensor, amounts: Tensor) -> tuple[Tensor, Tensor]:
+        modes, logged = Modes.of(outputs, scale), amounts.T[:, None]
+        return (kernel.plain(logged) - modes.usual(kernel))[:, 0].T @ kernel.mix, modes.judge(
+            logged
+        )[1][0]
+
+    terms, remoteness = by_blocks(compared, cloned.flatten(0, 2), experience.amounts.flatten(0, 2))
+    shape, turns = experience.amounts.shape[:3], CONSTANTS.climbs[-1]
+    logged = remoteness.view(shape).gather(2, experience.cells)[experience.acted]
+    rank = math.ceil(CONSTANTS.covered ** len(scale.low) * len(logged))
+    # The likeliest mode's own mean always has support.
+    reach = max(float(logged.kthvalue(rank).values), 2 * math.log(MODES))
+    climber = Climber(scale=scale, kernel=kernel, reach=reach, turns=turns, narrowing=0.7)
+    return experience.coded(terms.unflatten(0, shape)), climber
 
 
 def _fit_features(study: Study, network: Network, sample: Inputs) -> Features:
     size, hidden = CONSTANTS.block, network.trunk(sample)
     linear = Projection.fit(sample.own[:, 0], size + size // 3)
-    fixed, crowd = fixed_blocks(study.encoder.embedding, linear, sample)
+    kind, more = (Features, 0) if study.amounts is None else (CurvedFeatures, size // 2)
+    fixed, crowd = kind.fixed_blocks(study.encoder.embedding, linear, sample)
     blocks = [
         linear,
-        Projection.fit(fixed[:, 0], size if study.is_deep else 4 * size),
-        Projection.fit(crowd[:, 0], size // 2),
+        Projection.fit(fixed[:, 0], more + (size if study.is_deep else 4 * size)),
+        Projection.fit(crowd[:, 0], more + size // 2),
     ]
     if study.is_deep and study.learned:
         # What the network's readouts use matters, however little of its variance that is.
@@ -82,4 +128,4 @@ def _fit_features(study: Study, network: Network, sample: Inputs) -> Features:
         for block, pace in zip(blocks, paces, strict=False)
     ]
     kernel = make_kernel("linear", CONSTANTS.reach).to(hidden)
-    return Features(blocks=blocks, kernel=kernel, order=torch.cat(ranks).argsort(stable=True))
+    return kind(blocks=blocks, kernel=kernel, order=torch.cat(ranks).argsort(stable=True))

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from gpytorch.kernels import Kernel
@@ -16,12 +17,14 @@ from safari_torch.learners.safari.critic import Critic
 from safari_torch.learners.safari.crowding import Loads
 from safari_torch.learners.safari.features import Described, describe
 from safari_torch.learners.safari.network import Network, NetworkFit
+from safari_torch.learners.safari.planners import AmountPlanner, LabelPlanner
 from safari_torch.learners.safari.planning import Planner, Row
 from safari_torch.learners.safari.reward import Reward
 from safari_torch.learners.safari.study import Study, study_log
 from safari_torch.learners.settings import check_effort, check_pessimism
 from safari_torch.policies.head import PessimisticHead
-from safari_torch.policies.team import TeamPolicy
+from safari_torch.policies.team import TeamPlan, TeamPolicy
+from safari_torch.policies.team_amounts import TeamAmountPolicy
 from safari_torch.runtime.errors import require
 from safari_torch.runtime.monitor import Logging, Monitor
 from safari_torch.runtime.seeding import stream
@@ -37,7 +40,7 @@ HIDDEN = "its actions work through something lasting that the model cannot see i
 class Solution(NamedTuple):
     """A policy, and the log as the fit saw it."""
 
-    policy: TeamPolicy
+    policy: TeamPlan
     study: Study
 
 
@@ -94,7 +97,7 @@ class Safari:
             f"prior_weight must be 0 or more, not {weight}",
         )
 
-    def fit(self, log: Trajectories, monitor: Monitor | None = None) -> TeamPolicy:
+    def fit(self, log: Trajectories, monitor: Monitor | None = None) -> TeamPlan:
         """Learn a policy from `log`."""
         return self.solve(log, monitor).policy
 
@@ -127,12 +130,16 @@ class Safari:
         """Everything after the network's training: the critic, the backups and the actor."""
         described = describe(study, network)
         loads, narrow = Loads.of_shares(described), narrowness(described)
-        reward = Reward(Critic(described, loads, self.ridge), self.control_variate)
+        reward = Reward(
+            Critic(described, loads, study.log.labels, self.ridge), self.control_variate
+        )
         generator = stream(self.seed, "crowding", study.log.device)
         has_crowds = int(study.log.heads.max()) > 1
         crowded = has_crowds and loads.with_hinges(study.experience, reward.unexplained, generator)
         if crowded:
-            reward = Reward(Critic(described, crowded, self.ridge), self.control_variate)
+            reward = Reward(
+                Critic(described, crowded, study.log.labels, self.ridge), self.control_variate
+            )
         planner = self._planner(study, reward, narrow, splits=bool(crowded))
         plan = planner.solve(monitor)
         if has_crowds and not crowded and planner.herds(plan):
@@ -176,14 +183,18 @@ class Safari:
             low, high = (end / study.experience.unit for end in self.reward_range)
             # Steps after an early end pay 0.
             limits = (min(low, 0), max(high, 0)) if study.experience.agents_end else (low, high)
-        return Planner(reward, head, discount, open_ended, splits, limits)
+        planner = LabelPlanner if study.amounts is None else AmountPlanner
+        return planner(reward, head, discount, open_ended, splits, limits)
 
 
-def _policy(study: Study, described: Described, planner: Planner, plan: Row) -> TeamPolicy:
+def _policy(study: Study, described: Described, planner: Planner, plan: Row) -> TeamPlan:
     bounds = None
     if planner.reward_range is not None and study.experience.horizon is not None:
         bounds = plan.remaining[:, None] * plan.remaining.new_tensor(planner.reward_range)
-    policy = TeamPolicy(
+    kind: Any = TeamPolicy
+    if described.climber is not None:
+        kind = partial(TeamAmountPolicy, climber=described.climber)
+    policy = kind(
         **study.fields,
         representation=described.representation,
         head=planner.head,

@@ -7,6 +7,7 @@ Only the clone and the features are kept: the policy's values are solved for in 
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,7 @@ from safari_torch.embeddings.encoder import NOISE, Inputs
 from safari_torch.embeddings.layers import Dense
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.batches import Batch, Batches
+from safari_torch.learners.safari.choices import choices_of
 from safari_torch.learners.safari.experience import likeness
 from safari_torch.learners.safari.study import Study
 from safari_torch.learners.training.descent import train
@@ -25,20 +27,18 @@ from safari_torch.runtime.monitor import Monitor
 class Network(nn.Module):
     def __init__(self, study: Study, carry: Tensor, has_own: bool) -> None:
         super().__init__()
-        actions, generator = study.experience.n_actions, study.generator
-        self.trunk, self.clone = study.new_trunk(), study.new_readout(actions)
+        self.choices = choices_of(study)
+        actions, generator = self.choices.terms, study.generator
+        self.trunk, self.clone = study.new_trunk(), study.new_clone()
         # The team's gain and any reward of the agent's own, and a value for each
-        self.rewards = Dense.new(CONSTANTS.width, (1 + has_own) * actions, generator, gain=0.1)
-        self.values = study.new_readout(2 * actions)
+        self.rewards = Dense.new(study.width, (1 + has_own) * actions, generator, gain=0.1)
+        self.values = study.new_readout(2 * actions, sees_crowd=study.amounts is None)
         self.carry = nn.Parameter(carry.clone())  # How much of a reward lasts into the next
 
     def best_values(self, inputs: Inputs, steps: Tensor, legal: Tensor) -> Tensor:
         """`[B, w, 2]`, of the best action that the log makes likely."""
         seen = self.trunk(inputs), steps, inputs.crowd[:, None]
-        # Reductions over a short last axis are slow.
-        logits = self.clone(*seen).where(legal, -1e4).mT.contiguous()
-        unlikely = logits < logits.amax(1, keepdim=True) + math.log(CONSTANTS.support)
-        return (self.values(*seen).mT.unflatten(1, (-1, 2)) - 1e4 * unlikely[:, :, None]).amax(1).mT
+        return self.choices.best(self.values(*seen), self.clone(*seen), legal)
 
 
 class NetworkFit:
@@ -51,7 +51,8 @@ class NetworkFit:
         means = experience.rewards.sum(-1) / heads
         own = (experience.rewards - means[..., None]) * acted
         own_unit = float(own[acted].square().mean().sqrt())
-        self.own = (own / own_unit).flatten(0, 1).float() if own_unit > NOISE else None
+        has_own = own_unit > NOISE and experience.amounts is None
+        self.own = (own / own_unit).flatten(0, 1).float() if has_own else None
 
         now = (means - means[active].mean()) * active
         follows = active & pad(active, (0, 0, 1, -1)) & control_variate
@@ -64,11 +65,18 @@ class NetworkFit:
             torch.stack([now / (unit or 1), before / (unit or 1), weights]).flatten(1).float()
         )
         # Unrelated agents average out, so each one's term is larger than the team's.
-        shares = (experience.by_cell(acted.float()).sum(2) / heads[..., None])[active]
-        apart = (shares.mean(0) * (1 - shares.mean(0))).sum() / shares.var(0, correction=0).sum()
+        shares, _, overall = experience.variation
+        apart = overall / shares[active].var(0, correction=0).sum()
         self.gain = float(apart.nan_to_num(1).clamp(1, experience.head_count).sqrt())
 
-        self.discounts = now.new_tensor(CONSTANTS.discounts).float()
+        # The best amount follows a value's slope, which errors soon bend. So for amounts the
+        # values look less far ahead, and are paid the logged rewards and not the network's.
+        self.logged, discounts = None, CONSTANTS.discounts
+        if experience.amounts is not None:
+            centre = means[active].mean() * (not experience.agents_end)
+            self.logged = (experience.rewards - centre).flatten(0, 1).float()[..., None]
+            discounts = CONSTANTS.near_discounts
+        self.discounts = now.new_tensor(discounts).float()
         self.spans = (1 / (1 - self.discounts)).clamp_max(experience.horizon or math.inf).sqrt()
         # Where agents can end, what they are paid for staying matters.
         level = float(means[active].mean()) / max(own_unit, 1) * experience.agents_end
@@ -108,14 +116,9 @@ class NetworkFit:
     def _errors(self, network: Network, batch: Batch, target: Network | None = None) -> Tensor:
         """Of the clone, the team's reward, any rewards of single agents, and their values."""
         hidden = network.trunk(batch.inputs)
-        seen, cells = (hidden, batch.steps, batch.inputs.crowd[:, None]), batch.cells[..., None]
-        logits = network.clone(*seen)
-        errors = [batch.surprise(logits)]
-
-        def taken(outputs: Tensor) -> Tensor:
-            outputs = outputs.view(len(cells), batch.legal[0].numel(), -1)
-            return outputs.gather(1, cells.expand(-1, -1, outputs.shape[2]))
-
+        seen, choices = (hidden, batch.steps, batch.inputs.crowd[:, None]), network.choices
+        cloned, taken = network.clone(*seen), partial(choices.taken, batch)
+        errors = [choices.surprise(batch, cloned)]
         paid = taken(network.rewards(hidden))
         gains, own = paid[..., 0], paid[..., -1]
         now, before, weights = self.teams[:, batch.teams]
@@ -126,12 +129,11 @@ class NetworkFit:
             errors += [batch.mean(missed.square())]
         if target is not None:
             # Cloning coin flips would only shake the trunk, so it counts as far as it succeeds.
-            chances = logits.detach().flatten(0, 1).T.softmax(0)
-            shown = (chances.var(1, correction=0) / chances.mean(1).clamp_min(NOISE)).sum()
+            shown = choices.variety(cloned.detach())
             errors[0] = errors[0].detach().lerp(errors[0], (10 * shown).clamp(0.1, 1))
             future, known = self.batches.next_values(batch, target.best_values)
             future *= (batch.steps + 1 < (self.experience.horizon or math.inf))[..., None]
-            paid = paid.detach() + self.levels
+            paid = paid.detach() + self.levels if self.logged is None else self.logged[batch.teams]
             missed = taken(network.values(*seen)) - paid / self.spans - self.discounts * future
             errors += [batch.mean(missed.square().sum(-1) * known)]
         return torch.stack(errors)

@@ -1,13 +1,14 @@
 """Pessimistic value iteration on the critic's posteriors."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from itertools import count
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot, pad
+from torch.nn.functional import pad
 
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.loop import Backup, backward_induction
@@ -16,7 +17,6 @@ from safari_torch.learners.safari.regression import Regression
 from safari_torch.learners.safari.reward import Reward
 from safari_torch.policies.head import Belief, PessimisticHead
 from safari_torch.policies.selectors import Split
-from safari_torch.policies.team import weigh
 from safari_torch.runtime.monitor import Monitor
 from safari_torch.runtime.seeding import stream
 
@@ -30,7 +30,7 @@ class Row(NamedTuple):
     remaining: Tensor  # The discounted number of steps left
 
 
-class Planner:
+class Planner(ABC):
     """Each backup regresses the next value over the moves of all steps, and then adds what its
     own step's moves show beyond that.
 
@@ -67,9 +67,9 @@ class Planner:
     def solve(self, monitor: Monitor | None = None) -> Row:
         """The plan, from step 0. An ongoing log's is one row."""
         # The best of A noisy values is lucky by up to √(2 ln A) deviations, which backups add up.
-        luck = max(1.0, 2 * math.log(self.experience.n_actions)) ** 0.5
-        head = self.head.but(beta=luck * self.head.beta)
-        backward_induction(self, head, self._steps(monitor or Monitor()), monitor)
+        luck = max(1.0, 2 * math.log(self.experience.n_rivals)) ** 0.5
+        self.wary = self.head.but(beta=luck * self.head.beta)
+        backward_induction(self, self.wary, self._steps(monitor or Monitor()), monitor)
         plan = Row(*(torch.stack(column[::-1]) for column in zip(*self.rows, strict=True)))
         plan.scales[:, 1] /= self.later.noise.clamp_min(1e-30)
         if self.experience.horizon is not None:
@@ -110,23 +110,18 @@ class Planner:
         latest = critic.later if len(self.rows) > 1 and critic.later else critic.now
         return Backup(belief, noise, latest.between.effective_dimension(), self.experience.unit)
 
+    @abstractmethod
     def believe(self, row: Row, step: int, frames: slice) -> Belief:
         """One step's posterior, at the states of some `frames`."""
-        critic, (now, later, noise) = self.critic, row.scales
-        features, log_prior = critic.features[frames], critic.log_prior[frames]
-        variances = now**2 * self.now.variances[frames] + later**2 * self.later.variances[frames]
-        width, prior = weigh(variances, log_prior, noise)
-        parts = features @ row.weights.float().T, width, self.experience.legal[frames], prior
-        mean, width, legal, prior = (part.flatten(0, 2) for part in parts)
-        belief = Belief(mean, width, legal, prior)
-        if not self.splits:
-            return belief
-        turns = CONSTANTS.split_work // (log_prior.numel() * (self.experience.horizon or 32))
-        turns = min(max(CONSTANTS.turns[0], turns), CONSTANTS.turns[1])
-        crowding = critic.loads.priced(row.prices[None] * self.splits).but(turns=turns)
-        shown, shares = critic.loads.shown[frames].flatten(0, 1), self.shares[frames].flatten(0, 1)
-        at = crowding.columns.new_tensor([step])
-        return belief._replace(selector=Split(crowding, shown, shares, at))
+
+    @abstractmethod
+    def greedy(self, row: Row, step: int, frames: slice) -> tuple[Tensor, Tensor]:
+        """Without crowding: each state's shares `[N, actions]`, and its gain over the log `[N]`."""
+
+    def split(self, row: Row, step: int, frames: slice) -> Split:
+        crowding = self.critic.loads.priced(row.prices[None])
+        shown, shares = (x[frames].flatten(0, 1) for x in (self.critic.loads.shown, self.shares))
+        return Split(crowding, shown, shares, crowding.columns.new_tensor([step]))
 
     def own_steps(self, plan: Row) -> Iterator[tuple[int, slice, Row]]:
         """Each step, the frames at which the log took it, and its row of `plan`."""
@@ -137,15 +132,14 @@ class Planner:
 
     def herds(self, plan: Row) -> bool:
         """Whether the greedy choices' crowding may cost a good part of what those choices gain."""
-        loads, cost, gain = self.critic.loads, plan.prices.new_zeros(()), plan.prices.new_zeros(())
+        cost, gain = plan.prices.new_zeros(()), plan.prices.new_zeros(())
         for step, frames, row in self.own_steps(plan):
-            belief, shares = self.believe(row, step, frames), self.shares[frames].flatten(0, 1)
-            chosen = one_hot(self.head(belief).action, belief.mean.shape[1]) * shares.view(-1, 1)
-            usual = self.critic.log_prior[frames].exp().flatten(0, 2) * shares.view(-1, 1)
-            gain += ((chosen - usual) * belief.mean).sum()
-            embedding = loads.shown[frames].flatten(0, 1).mT @ chosen.unflatten(0, shares.shape)
-            costs, _ = loads.priced(row.prices[None])(embedding, shares.new_zeros(1).long())
-            cost += (costs * shares.sum(1)).sum()
+            (chosen, gains), split = self.greedy(row, step, frames), self.split(row, 0, frames)
+            gain += gains @ split.shares.flatten()
+            costs, _ = split.crowding(
+                split.embed(chosen.unflatten(0, split.shares.shape)), split.step
+            )
+            cost += (costs * split.shares.sum(1)).sum()
         return bool(cost > CONSTANTS.clearly * gain > 0)
 
     def _prices(self, costs: Tensor, scale: float) -> Tensor:

@@ -112,6 +112,8 @@ class Regression:
             if self.direct is not None:
                 self.between.base = pad(self.direct.covariance(), (0, self.extras.shape[1]) * 2)
                 self.between.least_noise = self.direct.noise / size
+                if self.experience.codes is not None:
+                    self.between.rule_out(self._untried())
             self.between.tune(moment, (weighted @ left).double(), passes)
         further, extras = self.between.mean(moment).tensor_split([len(direct)])
         left = left - self.sums @ further.float() / size - self.extras @ extras.float()
@@ -131,8 +133,8 @@ class Regression:
 
     def residuals(self, targets: Tensor, fit: Fit, at: slice) -> Tensor:
         """What `fit` leaves of the targets at some steps: within each team, plus the team's."""
-        predicted = (self.features[at] @ fit.direct.float().T).flatten(2)
-        left = (targets[at] - predicted.gather(2, self.experience.cells[at])) * self.used[at]
+        predicted = self.experience.at(at).of_moves(self.features[at] @ fit.direct.float().T)
+        left = (targets[at] - predicted) * self.used[at]
         if self.direct is None:
             left = 0 * left
         elif self.lasting:
@@ -188,6 +190,19 @@ class Regression:
         teams = self.between.noise * self.experience.head_count
         return (teams if self.direct is None else self.direct.noise).sqrt()
 
+    def _untried(self) -> Tensor:
+        """The teams' blocks of actions with more weights than the log has trials.
+
+        One trial is a whole team's shift by one deviation. Independent agents hardly give any.
+        """
+        size, shared = self.design.size, int(self.design.kinds.max()) + 1
+        members = self.between.blocks[:, :size]
+        of_teams, of_moves = self._between_gram.diagonal()[:size], self._gram.diagonal()
+        trials = self.heads.sum() * (members @ of_teams) / (members @ of_moves)
+        is_untried = trials < members.sum(1)
+        is_untried[: shared + 1] = False  # The plain effects stay, as the shares' doubt is theirs.
+        return is_untried
+
     def _rows(self, sums: Tensor, extras: Tensor) -> Tensor:
         return torch.cat([sums / self.experience.head_count, extras], 1)
 
@@ -214,6 +229,14 @@ class Regression:
     def _gram(self) -> Tensor:
         """`Σ xxᵀ` over the moves."""
         design, flat = self.design, self.features.flatten(0, 2)
+        if self.experience.codes is not None:
+            gram = flat.new_zeros(design.size, design.size, dtype=torch.float64)
+            counts = self.experience.by_slot(self.used).flatten()
+            for rows in blocks(counts.nonzero()[:, 0]):
+                codes = self.experience.codes.flatten(0, 2)[rows]
+                scaled = design.rows(flat[rows] * counts[rows, None].sqrt(), codes)
+                gram += scaled.T @ scaled
+            return gram
         grams = flat.new_zeros(design.n_actions, *flat.shape[1:] * 2, dtype=torch.float64)
         for gram, counts in zip(grams, self.taken.flatten(0, 2).T, strict=True):
             for rows in blocks(counts.nonzero()[:, 0]):
@@ -221,7 +244,11 @@ class Regression:
                 gram += scaled.T @ scaled
         across = design.expand(grams.transpose(0, 1))
         own = torch.block_diag(*grams[:, design.picked][..., design.picked])
-        return torch.cat([across, torch.cat([across[:, len(across) :].T, own], 1)])
+        code, _, terms, features = design.smooth
+        smooth = design.expand(code[terms, :, None] * grams[:, features].transpose(0, 1))
+        labels = slice(len(across), len(across) + len(own))
+        own = torch.cat([across[:, labels].T, own, smooth[:, labels].T], 1)
+        return torch.cat([across, own, smooth])
 
     @cached_property
     def _within(self) -> BlockPosterior:
@@ -246,6 +273,12 @@ class Regression:
     def _sums_by_agent(self, at: slice) -> Tensor:
         """`[episodes, n, x]`."""
         actions, cells, used = self.design.n_actions, self.experience.cells[:, at], self.used[:, at]
+        if self.experience.codes is not None:
+            tables = self.experience.codes[:, at], self.features[:, at]
+            codes, features = (x.take_along_dim(cells[..., None], 2) for x in tables)
+            return self.design.expand(
+                torch.einsum("sena,send->enad", codes * used[..., None], features)
+            )
         totals = self.features.new_zeros(*used.shape[1:], actions, self.features.shape[-1])
         places = torch.arange(used[0].numel(), device=used.device) * actions
         for features, cell, weight in zip(self.features[:, at], cells, used, strict=True):

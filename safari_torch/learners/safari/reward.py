@@ -22,7 +22,11 @@ class Reward:
         self.critic, experience = critic, critic.experience
         self.level = experience.rewards[experience.acted].mean()
         self.targets = ((experience.rewards - self.level) * experience.acted).float()
-        fit = self._fit_teams(self._fit_agents(), control_variate)
+        direct = self._fit_agents()
+        fit = self._fit_teams(direct, control_variate)
+        if experience.amounts is not None:
+            critic.weigh_teams(fit.unexplained)
+            fit = self._fit_teams(direct, control_variate)
         if experience.propensities is not None:
             self.targets = critic.deconfounded(critic.now, self.targets, fit)
             fit = self._fit_teams(self._fit_agents(), control_variate)
@@ -72,7 +76,7 @@ class Reward:
         )
         # A first step has no previous one to subtract, so it is far noisier.
         weights = ((1 - likeness(left, previous(left))) ** 2).where(~follows, 1)
-        now.compare_teams(terms, torch.cat([kinds[:count], kinds]), weights)
+        now.compare_teams(terms, torch.cat([kinds[:count], kinds]), weights * critic.precisions)
         fit = now.fit_between(self.targets, direct, CONSTANTS.evidence_passes)
         # Whatever drifts through an episode can pose as a clock, unless steps may differ anyway.
         if (experience.horizon or 1) > 1 and now.allow_for_steps(fit.unexplained, moved):
@@ -81,13 +85,14 @@ class Reward:
 
     def _centred(self, weights: Tensor) -> Tensor:
         """Weights `[actions, D]` whose mean over the logged moves is 0."""
-        own = (weights - weights[0])[:, self.critic.design.picked]
-        mean = self.critic.mean_move @ torch.cat([weights[0], own.flatten()])
+        now = self.critic.now
+        sums = now.taken.flatten(0, 2).T @ now.features.flatten(0, 2)
+        mean = (weights * sums).sum() / now.heads.sum()
         return weights - pad(mean[None], (0, weights.shape[1] - 1))
 
     def _contrast(self, weights: Tensor) -> Tensor:
         """The mean square of the logged actions' differences from the log's mix."""
         critic = self.critic
         values = critic.features[:-1] @ critic.at_step(weights, None).float().T
-        values -= (values * critic.log_prior[:-1].exp()).sum(-1, keepdim=True)
-        return (values.square_() * critic.now.taken).sum()
+        values -= (values * critic.described.usual).sum(-1, keepdim=True)
+        return (critic.experience.of_moves(values).square_() * critic.now.used).sum()

@@ -1,6 +1,6 @@
 """From a log to what its agents saw. The default learner and the baselines all start here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from gpytorch.kernels import Kernel
 from torch import Tensor
 
 from safari_torch.data.trajectories import Trajectories
+from safari_torch.embeddings.amounts import AmountKernel, AmountScale, sample_amounts
 from safari_torch.embeddings.deep import Trunk
 from safari_torch.embeddings.encoder import NOISE, Crowd, Encoder, Inputs, Neighbourhood, extents
 from safari_torch.embeddings.finite import FiniteMeanEmbedding
@@ -16,10 +17,12 @@ from safari_torch.embeddings.layers import Readout
 from safari_torch.embeddings.scaling import sample_states
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.budget import affordable
-from safari_torch.learners.safari.cleaning import scale_states, tame_rewards
+from safari_torch.learners.safari.cleaning import scale_amounts, scale_states, tame_rewards
 from safari_torch.learners.safari.experience import Experience
+from safari_torch.learners.safari.independence import acts_alone
 from safari_torch.learners.settings import is_open_ended, resolve_horizon
 from safari_torch.policies.loading import unpacked
+from safari_torch.policies.modes import Modes
 from safari_torch.policies.policy import log_fields
 from safari_torch.policies.saving import packed
 from safari_torch.runtime.devices import resolve_device
@@ -40,18 +43,28 @@ class Study:
     generator: torch.Generator  # On the device, for whatever follows
     is_deep: bool
     learned: int  # How many learned features the log can bear
+    amounts: tuple[AmountScale, AmountKernel] | None
+
+    @property
+    def width(self) -> int:
+        """Of the trunk. Amounts need a value's slopes, which are harder to learn than its order."""
+        return CONSTANTS.width * (1 + self.log.has_amounts)
+
+    def new_clone(self) -> Readout:
+        count = self.log.n_actions
+        return self.new_readout(count if self.amounts is None else Modes.outputs(count))
 
     def new_trunk(self) -> Trunk:
         scales = torch.ones_like(self.encoder.limits[0])
         if self.encoder.neighbourhood is not None:
             scales[self.encoder.neighbourhood.places] = CONSTANTS.faint
-        return Trunk.new(self.inputs, scales, CONSTANTS.width, self.generator)
+        return Trunk.new(self.inputs, scales, self.width, self.generator)
 
-    def new_readout(self, outputs: int) -> Readout:
+    def new_readout(self, outputs: int, sees_crowd: bool = True) -> Readout:
         # With few teams, many numbers of the crowd would only memorise periods.
-        room = int(self.log.active.sum()) // CONSTANTS.teams_per_feature
+        room = int(self.log.active.sum()) // CONSTANTS.teams_per_feature * sees_crowd
         crowd, steps = min(room, self.inputs.crowd.shape[-1]), self.experience.horizon or 1
-        return Readout.new(CONSTANTS.width, outputs, steps, crowd, self.generator)
+        return Readout.new(self.width, outputs, steps, crowd, self.generator)
 
 
 def study_log(
@@ -104,11 +117,20 @@ def study_log(
     if mean_field:
         # In a small log, neighbours would only help the network to memorise rows.
         pairs = neighbours and learned >= CONSTANTS.block // 2
+        # Where everyone is a neighbour, they only blur the slopes that amounts need.
+        pairs &= not log.has_amounts or log.head_count > CONSTANTS.neighbours + 1
         encoder = _with_mean_field(encoder, states, experience, pairs, generator)
     if earlier := monitor.settle("encoder", lambda: packed(encoder, log.n_features)):
         encoder = unpacked(earlier, resolved).requires_grad_(False).to(log.device)
     inputs = by_blocks(lambda *block: encoder(*block)[0], states, counts, width=counts.shape[1])
-    return Study(log, fields, experience, encoder, Inputs(*inputs), generator, is_deep, learned)
+    seen, amounts = Inputs(*inputs), None
+    if log.has_amounts:
+        scale = AmountScale.fit(whole).to(log.device)
+        amounts = scale, AmountKernel.fit(scale(sample_amounts(log)).clamp(-1, 1))
+        experience = replace(experience, amounts=scale_amounts(log, experience, scale, monitor))
+        if experience.confounds_periods:
+            experience = replace(experience, acts_alone=acts_alone(experience, seen))
+    return Study(log, fields, experience, encoder, seen, generator, is_deep, learned, amounts)
 
 
 def coarse(own: Tensor) -> Tensor:

@@ -1,0 +1,121 @@
+"""How a plan's backups choose: among labels, or by climbing to amounts."""
+
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+
+from torch import Tensor
+from torch.nn.functional import one_hot
+
+from safari_torch.embeddings.amounts import as_mixture
+from safari_torch.embeddings.deep import CROWD_KIND
+from safari_torch.learners.constants import CONSTANTS
+from safari_torch.learners.safari.planning import Planner, Row
+from safari_torch.learners.safari.spillover import Spillover
+from safari_torch.learners.safari.study import SAMPLE
+from safari_torch.policies.climbing import POINTS, Landscape
+from safari_torch.policies.head import Belief, PessimisticHead
+from safari_torch.policies.team import contrast_variances, weigh
+from safari_torch.policies.team_amounts import climbed
+from safari_torch.runtime.memory import by_blocks
+
+
+class LabelPlanner(Planner):
+    def believe(self, row: Row, step: int, frames: slice) -> Belief:
+        (now, later, noise), log_prior = row.scales, self.critic.described.cloned[frames]
+        first, second = (self._variances(doubt.draws)[frames] for doubt in (self.now, self.later))
+        width, prior = weigh(now**2 * first + later**2 * second, log_prior, noise)
+        mean = self.critic.features[frames] @ row.weights.float().T
+        parts = mean, width, self.experience.legal[frames], prior
+        mean, width, legal, prior = (part.flatten(0, 2) for part in parts)
+        belief = Belief(mean, width, legal, prior)
+        if not self.splits:
+            return belief
+        turns = CONSTANTS.split_work // (log_prior.numel() * (self.experience.horizon or 32))
+        turns = min(max(CONSTANTS.turns[0], turns), CONSTANTS.turns[1])
+        split = self.split(row, step, frames)
+        return belief._replace(selector=split._replace(crowding=split.crowding.but(turns=turns)))
+
+    def greedy(self, row: Row, step: int, frames: slice) -> tuple[Tensor, Tensor]:
+        belief = self.believe(row, step, frames)
+        chosen = one_hot(self.head(belief).action, belief.mean.shape[1]).float()
+        usual = self.critic.described.cloned[frames].exp().flatten(0, 2)
+        return chosen, ((chosen - usual) * belief.mean).sum(1)
+
+    @cached_property
+    def _variances(self) -> Callable[[Tensor], Tensor]:
+        """`[S + 1, E, W, actions]` of some draws, which change at few backups."""
+        features, log_prior = self.critic.features, self.critic.described.cloned
+
+        @lru_cache(2)
+        def variances(draws: Tensor) -> Tensor:
+            (found,) = by_blocks(
+                lambda *block: [contrast_variances(*block, draws)],  # type: ignore[call-arg]
+                features.flatten(0, 2),
+                log_prior.flatten(0, 2),
+            )
+            return found.view_as(log_prior)
+
+        return variances
+
+
+class AmountPlanner(Planner):
+    """Amounts that were best for nearly the same weights lose next to nothing, and so are kept."""
+
+    climbed: tuple[Tensor, Tensor] | None = None  # The last climb's slopes, and its amounts
+
+    def believe(self, row: Row, step: int, frames: slice) -> Belief:
+        sample = self.critic.features.flatten(0, 2)[:: 1 + self.shares.numel() // SAMPLE]
+        slopes, kept = sample @ (row.weights - row.weights[0]).float().T, None
+        if self.climbed and slopes.dist(self.climbed[0]) < CONSTANTS.clearly * slopes.norm():
+            kept = self.climbed[1]
+        amounts, contrast, width = self._climb(row, step, frames, self.wary, kept)
+        self.climbed = (slopes, amounts) if kept is None else self.climbed
+        usual = self.critic.features[frames].flatten(0, 2) @ row.weights[0].float()
+        return Belief((usual + contrast)[:, None], width[:, None])
+
+    def greedy(self, row: Row, step: int, frames: slice) -> tuple[Tensor, Tensor]:
+        climber = self.critic.described.climber
+        assert climber is not None
+        amounts, contrast, _ = self._climb(row, step, frames, self.head)
+        return climber.kernel.shares(amounts), contrast
+
+    def _climb(
+        self, row: Row, step: int, frames: slice, head: PessimisticHead, kept: Tensor | None = None
+    ) -> list[Tensor]:
+        described, (now, later, noise) = self.critic.described, row.scales
+        assert described.climber is not None
+        lines = self.shares.numel() * len(described.climber.scale.low)
+        turns = CONSTANTS.climb_work // (lines * (self.experience.horizon or 32))
+        turns = min(max(CONSTANTS.climbs[0] * (1 + 2 * self.splits), turns), CONSTANTS.climbs[1])
+        # Each line spans the gaps of the last, and more where tolls move its best point.
+        narrowing = described.climber.narrowing if self.splits else 2 / (POINTS - 1)
+        turns = turns if self.splits else min(turns, 3)
+        climber = described.climber.but(turns=turns, narrowing=narrowing)
+        draws = now * self.now.draws + later * self.later.draws
+        slopes = climber.slopes(row.weights, draws[:, : CONSTANTS.draws // 4])
+        split = self.split(row, step, frames)
+
+        blocks, spillover = described.representation.features, described.spillover
+        of_crowd = row.weights[:, blocks.kinds == CROWD_KIND].float()
+
+        def climb(features: Tensor, cloned: Tensor, given: Tensor, *teams: Tensor) -> list[Tensor]:
+            landscape = Landscape(
+                climber, features.flatten(0, 1), cloned.flatten(0, 1), slopes, noise
+            )
+            own = split._replace(features=teams[0], shares=teams[1]) if self.splits else None
+            amounts, *found = climbed(
+                landscape, head, own, None if kept is None else given.flatten(0, 1)
+            )
+            found = [part.view(features.shape[:2]) for part in found]
+            if spillover is not None and of_crowd.any():
+                weights = (as_mixture(landscape.terms(amounts)) @ of_crowd).unflatten(
+                    0, found[0].shape
+                )
+                found[0] += Spillover(*teams[2:]).values(blocks, features, weights, teams[1])
+            return [amounts.unflatten(0, found[0].shape), *found]
+
+        tables = described.features, described.cloned, self.critic.loads.shown, self.shares
+        columns = [table[frames].flatten(0, 1) for table in (*tables, *(spillover or ()))]
+        columns.insert(2, columns[3] if kept is None else kept.unflatten(0, columns[3].shape))
+        found = by_blocks(climb, *columns, width=2 * self.shares.shape[2])
+        return [part.flatten(0, 1) for part in found]
