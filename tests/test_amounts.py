@@ -85,9 +85,7 @@ def test_bad_amounts_are_refused(change, message):
 
 
 @given(st.integers(0, 999))
-def test_a_shuffled_table_with_gaps_is_read_and_stored_whole(
-    tmp_path_factory, seed
-):
+def test_a_shuffled_table_with_gaps_is_read_and_stored_whole(tmp_path_factory, seed):
     log, generator = target_log(3, 4, 3, seed), seeded(seed)
     log = log.only(
         (torch.rand(3, 4, 3, generator=generator) < 0.7)
@@ -317,7 +315,9 @@ def test_algorithm_1_on_amounts_equals_its_equations(tmp_path):
     gram = (-torch.cdist(points, points).square() / 2).exp()
     solved = torch.linalg.solve(gram[:30, :30] + torch.eye(30), gram[30, :30])
     lower = solved @ (log.team_rewards[:, 0] + 9) / 10 - 0.1 * (1 - solved @ gram[30, :30]).sqrt()
-    assert policy.q_values(query, 0, actions=dose)[0] == pytest.approx(10 * float(lower) - 9, abs=1e-5)
+    assert policy.q_values(query, 0, actions=dose)[0] == pytest.approx(
+        10 * float(lower) - 9, abs=1e-5
+    )
     assert policy.act(query, 0)[:, 1].frac().eq(0).all()
 
 

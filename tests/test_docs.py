@@ -15,6 +15,7 @@ PAGES = [
     p for p in sorted(DOCS.glob("*.md")) if BLOCK.search(p.read_text()) and p.stem != "results"
 ]
 SHOWN = {
+    "amounts": [r"verdict +better than the log", r'"b",11\.[3-7]'],
     "clusters": [r"algo\.beta"],
     "deploy": [r"observations +float32 \[batch, agents, 3\]"],
     "estimate": [r"changes the return by \+0\.\d", r"\nbetter\n"],

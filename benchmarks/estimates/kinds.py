@@ -7,7 +7,7 @@ import torch
 from safari_torch.envs.actors import follow
 from safari_torch.runtime.seeding import derive_seed
 
-from exam import tables
+from exam import amounts, tables
 from exam.pairs import PAIRS, Pair, table
 
 PLAYED_MOVES, LIFETIME = 300_000, 400
@@ -60,6 +60,25 @@ class Mailing(tables.Table):
         return 0.1 + 0.8 * torch.sigmoid(2 * (states[..., 0] * states[..., 1]).abs() - 2)
 
 
+class FaintPrices(amounts.Prices):
+    """Demand sets both the price and the takings. The price's own effect is scaled by `strength`.
+
+    With `habit`, stronger shops also charge more.
+    """
+
+    def __init__(self, seed, strength, habit=0.0):
+        super().__init__(seed, horizon=100)
+        self.strength, self.lift = strength, habit
+
+    def usual(self, states):
+        return super().usual(states) + self.lift * self.level.tanh()
+
+    def move(self, states, actions, step):
+        after, paid, _ = super().move(states, actions, step)
+        takings = 20 * states[..., 0].tanh() + 10 * self.level + 7 * self.normal(*paid.shape)
+        return after, takings + self.strength * paid, True
+
+
 def with_propensities(log, seed):
     chances = Mailing(seed, 0).habit(log.observations[:, :-1], 0)
     return log.but(propensities=chances.where(log.actions == 1, 1 - chances)).one_by_one()
@@ -75,6 +94,7 @@ def _own(name, runs, make, *arguments, learner="default", plain=True, **options)
 
 def _episodic(name, modules, sealed):
     pairs = [pair for pair in PAIRS.values() if not pair.is_table and pair.sealed == sealed]
+    pairs = [pair for pair in pairs if not pair.name.startswith("amounts")]
     return Kind(
         name, [pair for pair in pairs if any(m in pair.make.__module__ for m in modules)], 3
     )
@@ -109,6 +129,18 @@ KINDS = (
     _own("a faint effect, habit", 10, Faint, "habit", 0.15, tails=True, sealed=True),
     _episodic("sealed episodic tasks", ["episodic", "crowds", "endings"], True),
     _episodic("sealed outside simulators", ["outside"], True),
+    _exam("amounts: competing prices", 10),
+    _exam("amounts: fertiliser", 10),
+    _own("amounts: no effect", 14, FaintPrices, 0, plain=False),
+    _own("amounts: no effect, by TD3+BC", 8, FaintPrices, 0, learner="TD3+BC", plain=False),
+    _own("amounts: a faint effect", 14, FaintPrices, 0.05, plain=False),
+    _exam("amounts: regulator, 30 agents", 5),
+    _exam("amounts: regulator, 1,000 agents", 2),
+    _exam("amounts: spread, random", 2),
+    _exam("amounts: adverts", 8),
+    _own("amounts: no effect, habit", 10, FaintPrices, 0, 1.5, plain=False, sealed=True),
+    _exam("amounts: pumps on a well", 3),
+    _exam("amounts: bakeries", 3),
 )
 
 

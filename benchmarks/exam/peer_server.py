@@ -11,6 +11,7 @@ import numpy as np
 class Server:
     def start(self, episodes, n_actions, seed, settings, has_amounts):
         import d3rlpy
+        import torch
         from d3rlpy.preprocessing import (
             MinMaxActionScaler,
             StandardObservationScaler,
@@ -43,6 +44,7 @@ class Server:
             return actions.astype(np.float32) if has_amounts else actions[:, None].clip(0)
 
         d3rlpy.seed(seed)
+        torch.set_flush_denormal(True)  # As ours does
         self.dataset = d3rlpy.dataset.ReplayBuffer(
             d3rlpy.dataset.InfiniteBuffer(),
             episodes=[

@@ -128,10 +128,15 @@ class AmountKernel(Part, tag="amount kernel"):
         """`[..., k] -> [..., T]`."""
         return (self.plain(amounts.movedim(-1, 0)).movedim(0, -1) - self.centre) @ self.mix
 
-    def shares(self, amounts: Tensor) -> Tensor:
-        """`[..., k]`: amounts that vary in the log as much as a fair coin does."""
-        count = amounts.shape[-1]
-        return (amounts - self.centre[:count]) * self.mix.diagonal()[:count] / 2
+    @property
+    def share_slopes(self) -> Tensor:
+        """`[k]`: these make scaled amounts vary in the log as much as a fair coin does."""
+        return self.mix.diagonal()[: self.count] / 2
+
+    @property
+    def count(self) -> int:
+        """k."""
+        return (len(self.orders) - self.pairs.shape[1]) // (1 + len(WAVES))
 
 
 def as_mixture(terms: Tensor) -> Tensor:

@@ -12,7 +12,6 @@ from safari_torch.embeddings.finite import FiniteMeanEmbedding
 from safari_torch.embeddings.layers import Dense
 from safari_torch.runtime.parts import Part
 
-PAIR_WIDTH = 32
 CURVED = 4  # Components whose products are features
 CROWD_KIND, LAST_KIND = 3, 4  # Among the blocks of `Features`
 
@@ -32,7 +31,7 @@ class Trunk(Part, tag="trunk"):
     def new(cls, example: Inputs, scales: Tensor, width: int, generator: torch.Generator) -> Trunk:
         """A trunk for inputs shaped like `example`, with `width` outputs."""
         size, (neighbours, shown) = example.own.shape[-1], example.offsets.shape[-2:]
-        half = min(width // 2, PAIR_WIDTH) * bool(neighbours)
+        half = width // 2 * bool(neighbours)
         shapes = {
             "pairs": [(size, half), (shown, half), (half, half)] * bool(neighbours),
             "layers": pairwise([size + half, width, width, width]),

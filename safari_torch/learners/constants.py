@@ -54,8 +54,9 @@ class Constants:
     clearly: float = 0.2  # The share of the held-out error, or of the gain, that crowding needs
     ordered: int = 6  # So many numbered labels, or more, share strength through a kernel.
     covered: float = 0.98  # The share of each logged amount that counts as its support
-    climbs: tuple[int, ...] = (2, 12, 20)  # Turns for amounts: in backups, from and to; to act
-    climb_work: int = 6_000_000  # Backups take fewer turns past so many lines in all.
+    # A climb's turns, and how its lines narrow. Tolls move the best point, so a split's are slower.
+    climbs: tuple[tuple[int, float], ...] = ((10, 0.5), (20, 0.7))  # To act: alone, and in a split
+    backup_climbs: tuple[tuple[int, float], ...] = ((2, 1 / 3), (6, 0.6))
     turns: tuple[int, ...] = (8, 48, 256)  # Of a split's ascent: in backups, from and to; to act
     split_work: int = 300_000_000  # Backups take fewer turns past so many choices in all.
     habit: float = 0.05  # Surprises that repeat so strongly show that the clone misses something.

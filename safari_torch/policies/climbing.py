@@ -65,6 +65,10 @@ class Landscape:
         kernel = self.climber.kernel
         return (kernel.plain(amounts.T) - self.usual[:, 0]).T @ kernel.mix
 
+    def shares(self, amounts: Tensor) -> Tensor:
+        """`[N, k]`: the amounts beyond the log's usual ones, which vary about as a coin does."""
+        return (amounts - self.usual[: amounts.shape[1], 0].T) * self.climber.kernel.share_slopes
+
     def at(self, amounts: Tensor) -> tuple[Tensor, Tensor]:
         """As `contrasts`, for `[N, k]`, with a further doubt beyond the log's support."""
         mean, width = self.contrasts(amounts.T[:, None])
@@ -103,9 +107,9 @@ class Landscape:
             for axis in range(count):
                 prices = None
                 if split is not None and tolls is not None:
-                    shares = climber.kernel.shares(chosen.T).unflatten(0, split.shares.shape)
+                    shares = self.shares(chosen.T).unflatten(0, split.shares.shape)
                     prices = split.features @ tolls.slopes(split.embed(shares))
-                    prices = (prices.flatten(0, 1) * climber.kernel.mix.diagonal()[:count] / 2).T
+                    prices = (prices.flatten(0, 1) * climber.kernel.share_slopes).T
                 start = (chosen[:, None] - length / 2).clamp(low, high - length)
                 line = (start + length * places).where(axes[axis], chosen[:, None])
                 chosen = best(torch.cat([chosen[:, None], line], 1), prices)

@@ -19,7 +19,7 @@ def climbed(
     amounts = landscape.climb(head, split) if given is None else given
     mean, width = landscape.at(amounts)
     if split is not None:
-        shares = landscape.climber.kernel.shares(amounts).unflatten(0, split.shares.shape)
+        shares = landscape.shares(amounts).unflatten(0, split.shares.shape)
         marginal, refund = split.charges(shares)
         mean = mean + (refund - (marginal * shares).sum(-1)).flatten()
     return amounts, mean, width

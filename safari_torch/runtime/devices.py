@@ -1,5 +1,8 @@
 """Which device a job runs on."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from safari_torch.runtime.errors import SettingError, require
@@ -20,3 +23,15 @@ def resolve_device(name: str | torch.device) -> torch.device:
         found = f"only {count}, numbered from 0" if count else "no GPU here"
         require((device.index or 0) < count, f"device={name}, but PyTorch finds {found}")
     return device
+
+
+@contextmanager
+def without_subnormals() -> Iterator[None]:
+    """Round the tiniest numbers to 0 in this thread. Decaying averages fill up with them, and an
+    Intel processor then multiplies several times more slowly."""
+    was_flushing = not torch.full((), 1e-30, dtype=torch.float32, device="cpu") * 1e-10
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(was_flushing)

@@ -54,7 +54,7 @@ class AmountOpinions(Opinions):
         super().__init__(policy, panel, values, advantages.flatten()[panel.slot])
         self.unseen = float((chosen.flatten(0, 1)[panel.slot].abs() > FAR).any(1).float().mean())
         chosen, logged = chosen.clamp(-FAR, FAR), experience.amounts.flatten(0, 1)
-        apart = kernel.shares(logged) - kernel.shares(chosen[: len(logged)])
+        apart = (logged - chosen[: len(logged)]) * kernel.share_slopes
         own = [part[: len(logged)] for part in self._scaled(advantages)]
         nearness = (-2 * apart.square().mean(-1, True)).exp()
         codes = as_mixture(torch.cat([kernel(logged), nearness, *own], -1))

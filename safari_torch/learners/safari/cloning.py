@@ -8,11 +8,8 @@ from safari_torch.learners.safari.features import Described
 
 
 def _surprises(described: Described) -> Tensor:
-    """`[S, E, n, k]`: each move's amounts less the clone's mean, in the log's deviations."""
-    experience = described.experience
-    assert experience.codes is not None and experience.amounts is not None  # noqa: PT018
-    linear = experience.codes[..., 1 : 1 + experience.amounts.shape[-1]]
-    return linear.take_along_dim(experience.cells[..., None], 2)
+    """`[S, E, n, k]`, by move."""
+    return described.experience.surprises.take_along_dim(described.experience.cells[..., None], 2)
 
 
 def narrowness(described: Described) -> float:

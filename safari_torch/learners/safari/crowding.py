@@ -3,7 +3,7 @@
 A load is a convex function of the team's state-and-action embedding. The critic prices each one.
 The squared shares of the actions are always loads, so that shares which the log never shows count
 as uncertain. Further loads are sums of hinges, learned from what the critic cannot explain.
-For amounts, the team's mean of each stands for an action's share.
+For amounts, the team's mean of each, less the clone's, stands for an action's share.
 """
 
 from typing import NamedTuple
@@ -34,8 +34,8 @@ class Loads(NamedTuple):
         """The squared shares alone."""
         experience, kinds = described.experience, described.representation.features.kinds
         counts = taken = experience.by_slot(experience.acted.float())
-        if described.climber is not None and experience.amounts is not None:
-            taken = counts * described.climber.kernel.shares(experience.amounts)
+        if described.climber is not None:
+            taken = counts * experience.surprises / 2
         actions, active = taken.shape[-1], experience.active
         most = max(2, min(3 * CONSTANTS.block // 2, CONSTANTS.by_action // 4 // actions))
         columns = (kinds < CROWD_KIND).nonzero()[:most, 0]

@@ -5,6 +5,7 @@ the same for a thousand agents as for ten. With amounts they must share those to
 one action.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -103,6 +104,24 @@ class Experience:
     def coded(self, terms: Tensor) -> Experience:
         """With the `terms` `[S, E, W, T]` of each slot's amounts."""
         return replace(self, codes=as_mixture(terms))
+
+    @property
+    def surprises(self) -> Tensor:
+        """`[S, E, W, k]`: the codes' linear terms, which are amounts less the clone's mean."""
+        assert self.codes is not None and self.amounts is not None  # noqa: PT018
+        return self.codes[..., 1 : 1 + self.amounts.shape[-1]]
+
+    @cached_property
+    def trials(self) -> float:
+        """How many whole teams' shifts by one deviation the `surprises` add up to.
+
+        Many independent agents give hardly any. With labels there is taken to be no lack.
+        """
+        if self.codes is None:
+            return math.inf
+        sums = self.by_slot(self.acted.float()) * self.surprises
+        means = sums.sum(2) / self.acted.sum(-1, True).clamp_min(1)
+        return float(means.square().sum() / (sums * self.surprises).sum() * self.acted.sum())
 
     @cached_property
     def variation(self) -> tuple[Tensor, Tensor, Tensor]:

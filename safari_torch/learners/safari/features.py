@@ -74,7 +74,8 @@ def describe(study: Study, network: Network) -> Described:
     if study.amounts is None:
         return Described(experience, representation, described, cloned)
     experience, climber = _against_clone(experience, cloned[:-1], *study.amounts)
-    return Described(experience, representation, described, cloned, climber, Spillover.of(study))
+    spillover = Spillover.of(study, described[..., features.kinds == 1])
+    return Described(experience, representation, described, cloned, climber, spillover)
 
 
 def _against_clone(
@@ -94,12 +95,14 @@ def _against_clone(
         )[1][0]
 
     terms, remoteness = by_blocks(compared, cloned.flatten(0, 2), experience.amounts.flatten(0, 2))
-    shape, turns = experience.amounts.shape[:3], CONSTANTS.climbs[-1]
+    shape, (turns, narrowing) = experience.amounts.shape[:3], CONSTANTS.climbs[0]
     logged = remoteness.view(shape).gather(2, experience.cells)[experience.acted]
-    rank = math.ceil(CONSTANTS.covered ** len(scale.low) * len(logged))
+    # The clone of a smaller log is less sure of where the support ends.
+    covered = max(0.5, CONSTANTS.covered - CONSTANTS.caution / len(logged) ** 0.5)
+    rank = math.ceil(covered ** len(scale.low) * len(logged))
     # The likeliest mode's own mean always has support.
     reach = max(float(logged.kthvalue(rank).values), 2 * math.log(MODES))
-    climber = Climber(scale=scale, kernel=kernel, reach=reach, turns=turns, narrowing=0.7)
+    climber = Climber(scale=scale, kernel=kernel, reach=reach, turns=turns, narrowing=narrowing)
     return experience.coded(terms.unflatten(0, shape)), climber
 
 

@@ -135,7 +135,8 @@ class Safari:
         )
         generator = stream(self.seed, "crowding", study.log.device)
         has_crowds = int(study.log.heads.max()) > 1
-        crowded = has_crowds and loads.with_hinges(study.experience, reward.unexplained, generator)
+        is_tried = has_crowds and described.experience.trials > CONSTANTS.block
+        crowded = is_tried and loads.with_hinges(study.experience, reward.unexplained, generator)
         if crowded:
             reward = Reward(
                 Critic(described, crowded, study.log.labels, self.ridge), self.control_variate
@@ -193,7 +194,9 @@ def _policy(study: Study, described: Described, planner: Planner, plan: Row) -> 
         bounds = plan.remaining[:, None] * plan.remaining.new_tensor(planner.reward_range)
     kind: Any = TeamPolicy
     if described.climber is not None:
-        kind = partial(TeamAmountPolicy, climber=described.climber)
+        turns, narrowing = CONSTANTS.climbs[planner.splits]
+        climber = described.climber.but(turns=turns, narrowing=narrowing)
+        kind = partial(TeamAmountPolicy, climber=climber)
     policy = kind(
         **study.fields,
         representation=described.representation,

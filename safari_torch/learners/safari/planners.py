@@ -12,7 +12,7 @@ from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.planning import Planner, Row
 from safari_torch.learners.safari.spillover import Spillover
 from safari_torch.learners.safari.study import SAMPLE
-from safari_torch.policies.climbing import POINTS, Landscape
+from safari_torch.policies.climbing import Landscape
 from safari_torch.policies.head import Belief, PessimisticHead
 from safari_torch.policies.team import contrast_variances, weigh
 from safari_torch.policies.team_amounts import climbed
@@ -68,28 +68,21 @@ class AmountPlanner(Planner):
         slopes, kept = sample @ (row.weights - row.weights[0]).float().T, None
         if self.climbed and slopes.dist(self.climbed[0]) < CONSTANTS.clearly * slopes.norm():
             kept = self.climbed[1]
-        amounts, contrast, width = self._climb(row, step, frames, self.wary, kept)
+        amounts, _, contrast, width = self._climb(row, step, frames, self.wary, kept)
         self.climbed = (slopes, amounts) if kept is None else self.climbed
         usual = self.critic.features[frames].flatten(0, 2) @ row.weights[0].float()
         return Belief((usual + contrast)[:, None], width[:, None])
 
     def greedy(self, row: Row, step: int, frames: slice) -> tuple[Tensor, Tensor]:
-        climber = self.critic.described.climber
-        assert climber is not None
-        amounts, contrast, _ = self._climb(row, step, frames, self.head)
-        return climber.kernel.shares(amounts), contrast
+        _, shares, contrast, _ = self._climb(row, step, frames, self.head)
+        return shares, contrast
 
     def _climb(
         self, row: Row, step: int, frames: slice, head: PessimisticHead, kept: Tensor | None = None
     ) -> list[Tensor]:
         described, (now, later, noise) = self.critic.described, row.scales
         assert described.climber is not None
-        lines = self.shares.numel() * len(described.climber.scale.low)
-        turns = CONSTANTS.climb_work // (lines * (self.experience.horizon or 32))
-        turns = min(max(CONSTANTS.climbs[0] * (1 + 2 * self.splits), turns), CONSTANTS.climbs[1])
-        # Each line spans the gaps of the last, and more where tolls move its best point.
-        narrowing = described.climber.narrowing if self.splits else 2 / (POINTS - 1)
-        turns = turns if self.splits else min(turns, 3)
+        turns, narrowing = CONSTANTS.backup_climbs[self.splits]
         climber = described.climber.but(turns=turns, narrowing=narrowing)
         draws = now * self.now.draws + later * self.later.draws
         slopes = climber.slopes(row.weights, draws[:, : CONSTANTS.draws // 4])
@@ -112,7 +105,10 @@ class AmountPlanner(Planner):
                     0, found[0].shape
                 )
                 found[0] += Spillover(*teams[2:]).values(blocks, features, weights, teams[1])
-            return [amounts.unflatten(0, found[0].shape), *found]
+            return [
+                *(x.unflatten(0, found[0].shape) for x in (amounts, landscape.shares(amounts))),
+                *found,
+            ]
 
         tables = described.features, described.cloned, self.critic.loads.shown, self.shares
         columns = [table[frames].flatten(0, 1) for table in (*tables, *(spillover or ()))]

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
+from safari_torch.embeddings.amounts import PARTS
+from safari_torch.embeddings.deep import CROWD_KIND, LAST_KIND
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.design import Design
 from safari_torch.learners.safari.experience import Experience
@@ -191,17 +193,15 @@ class Regression:
         return (teams if self.direct is None else self.direct.noise).sqrt()
 
     def _untried(self) -> Tensor:
-        """The teams' blocks of actions with more weights than the log has trials.
+        """The teams' blocks whose weights need more trials than the log has.
 
-        One trial is a whole team's shift by one deviation. Independent agents hardly give any.
+        Without trials, a team's mean of any agent's feature is only a function of its crowd.
         """
-        size, shared = self.design.size, int(self.design.kinds.max()) + 1
-        members = self.between.blocks[:, :size]
-        of_teams, of_moves = self._between_gram.diagonal()[:size], self._gram.diagonal()
-        trials = self.heads.sum() * (members @ of_teams) / (members @ of_moves)
-        is_untried = trials < members.sum(1)
-        is_untried[: shared + 1] = False  # The plain effects stay, as the shares' doubt is theirs.
-        return is_untried
+        kinds, (_, orders, terms, _) = self.design.kinds, self.design.smooth
+        of_agents = (kinds > 0) & (kinds != CROWD_KIND) & (kinds <= LAST_KIND)
+        needs = torch.cat([of_agents, orders.new_tensor(PARTS)[orders[terms]]]).double()
+        members = self.between.blocks[:, : self.design.size]
+        return CONSTANTS.caution * members @ needs > self.experience.trials
 
     def _rows(self, sums: Tensor, extras: Tensor) -> Tensor:
         return torch.cat([sums / self.experience.head_count, extras], 1)

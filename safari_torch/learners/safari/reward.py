@@ -23,6 +23,9 @@ class Reward:
         self.level = experience.rewards[experience.acted].mean()
         self.targets = ((experience.rewards - self.level) * experience.acted).float()
         direct = self._fit_agents()
+        # Where agents can be compared, the previous reward would only stand in for the crowd, and
+        # blur the slopes that amounts need.
+        control_variate &= experience.amounts is None or critic.now.direct is None
         fit = self._fit_teams(direct, control_variate)
         if experience.amounts is not None:
             critic.weigh_teams(fit.unexplained)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from safari_torch.embeddings.deep import CROWD_KIND, CURVED, CurvedFeatures, Features
+from safari_torch.embeddings.encoder import NOISE
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.study import Study
 from safari_torch.runtime.memory import by_blocks
@@ -22,8 +23,12 @@ class Spillover(NamedTuple):
     pulls: Tensor  # [S + 1, E, W, K], `c(s_i) - c`
 
     @classmethod
-    def of(cls, study: Study) -> Spillover | None:
-        """Along the components in which the log's crowds differ enough to show a slope."""
+    def of(cls, study: Study, linear: Tensor) -> Spillover | None:
+        """Along the components in which the log's crowds differ enough to show a slope.
+
+        Crowds mostly differ by shifts, so only the part of a pull that is `linear` `[S + 1, E, W, ·]`
+        in the state, within its team, is kept.
+        """
         experience, encoder = study.experience, study.encoder
         if encoder.crowd is None or experience.confounds_periods:
             return None
@@ -39,7 +44,9 @@ class Spillover(NamedTuple):
         if not (is_shown := between > CONSTANTS.block * within).any():
             return None
         components = study.inputs.crowd[:, : 2 * CURVED : 2].view_as(means)
-        return cls(components, (pulls - means) * is_shown)
+        tables = (x.flatten(0, 1) for x in (linear, pulls - means, counts / heads.clamp_min(1)))
+        (straight,) = by_blocks(_straightened, *tables, width=counts.shape[2])
+        return cls(components, straight.view_as(pulls) * is_shown)
 
     def values(self, blocks: Features, features: Tensor, weights: Tensor, shares: Tensor) -> Tensor:
         """`[teams, W]`, for some teams' own tables.
@@ -54,3 +61,10 @@ class Spillover(NamedTuple):
             found = blocks.blocks[CROWD_KIND - 1](CurvedFeatures.of_crowd(leading, components))
             (slopes,) = torch.autograd.grad(((found * weights).sum(-1) * shares).sum(), components)
         return (self.pulls * slopes).sum(-1)
+
+
+def _straightened(states: Tensor, pulls: Tensor, shares: Tensor) -> list[Tensor]:
+    """Each team's least-squares fit of its `pulls` `[teams, W, K]`."""
+    states = states - (shares * states).sum(1, True)
+    weighted, identity = (shares * states).mT, torch.eye(states.shape[2], device=states.device)
+    return [states @ torch.linalg.solve(weighted @ states + NOISE * identity, weighted @ pulls)]

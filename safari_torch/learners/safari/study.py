@@ -115,10 +115,9 @@ def study_log(
     states, counts = experience.states(log).flatten(0, 1), experience.counts.flatten(0, 1)
     learned = min(CONSTANTS.block, int(experience.acted.sum()) // CONSTANTS.rows_per_feature)
     if mean_field:
-        # In a small log, neighbours would only help the network to memorise rows.
-        pairs = neighbours and learned >= CONSTANTS.block // 2
-        # Where everyone is a neighbour, they only blur the slopes that amounts need.
-        pairs &= not log.has_amounts or log.head_count > CONSTANTS.neighbours + 1
+        # In a small log, neighbours would only help the network to memorise rows. They also blur
+        # the slopes that amounts need.
+        pairs = neighbours and learned >= CONSTANTS.block // 2 and not log.has_amounts
         encoder = _with_mean_field(encoder, states, experience, pairs, generator)
     if earlier := monitor.settle("encoder", lambda: packed(encoder, log.n_features)):
         encoder = unpacked(earlier, resolved).requires_grad_(False).to(log.device)

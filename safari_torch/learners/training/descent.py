@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from safari_torch.learners.training.optimiser import Soap
 from safari_torch.learners.training.snapshots import restore, snapshot
+from safari_torch.runtime.devices import without_subnormals
 from safari_torch.runtime.monitor import Monitor
 
 CHECKS, PATIENCE, COOL_DOWN = 15, 4, 2
@@ -43,7 +44,7 @@ def train[Model: nn.Module](
     may depend on nothing else but `generator`, so that the loop can be resumed.
     """
     loop = _Loop(model, loss, schedule, monitor)
-    with monitor.stage(schedule.name) as stage:
+    with monitor.stage(schedule.name) as stage, without_subnormals():
         if stage.saved:
             loop.counters = restore(stage.saved, loop.parts, generator)
         for update in monitor.track(range(loop.update + 1, schedule.updates + 1), schedule.name):
