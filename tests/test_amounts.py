@@ -351,4 +351,5 @@ def test_a_table_of_prices_goes_through_every_command(tmp_path, monkeypatch, cap
 def test_a_log_without_an_effect_gets_no_verdict():
     log = target_log()
     log = log.but(rewards=log.rewards.roll(1, 0))
-    assert cross_fit(Safari(), log, Safari().fit(log)).verdict == "unknown"
+    found = cross_fit(Safari(), log, Safari().fit(log))
+    assert found.gain_low < 0 < found.gain_high

@@ -115,7 +115,7 @@ def test_a_truncated_array_is_named(tmp_path):
     [
         (arrays(rewards=np.array([print], object)), "rewards is .* not numbers"),
         ({"obs": np.zeros(3)}, r"no array named observations; it holds \['obs'\]"),
-        (arrays(format_version=2), "newer safari-torch"),
+        (arrays(format_version=99), "newer safari-torch"),
         (arrays(terminals=np.zeros((3, 4))), "terminals.*terminated"),
         (arrays(dones=np.zeros((3, 4))), "dones.*terminated"),
     ],

@@ -11,7 +11,7 @@ import torch
 from safari_torch import Safari, SafariError, Trajectories, cross_fit, estimate, load_trajectories
 from safari_torch.evaluation.verdict.errors import Term, clustered
 from safari_torch.evaluation.verdict.gain import Gain
-from safari_torch.evaluation.verdict.opinions import Opinions
+from safari_torch.evaluation.verdict.asking import ask
 from safari_torch.evaluation.verdict.panel import FOLDS, Panel
 from safari_torch.evaluation.verdict.regressions import Linear
 from safari_torch.policies.head import Decision
@@ -117,7 +117,7 @@ def test_held_out_residuals_are_those_of_separate_fits():
 def test_the_representer_weights_the_rewards_to_the_gain():
     log = wear_log(60, 30)
     panel = Panel(log, None, 0, CPU)
-    gain = Gain(panel, Opinions(rule(log, 28), panel))
+    gain = Gain(panel, ask(rule(log, 28), panel))
     assert gain.looks_ahead
     assert float(gain.terms[0].weights @ gain.rewards.targets) == pytest.approx(gain.value)
 

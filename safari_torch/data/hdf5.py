@@ -111,7 +111,7 @@ def _episode(group: Any) -> tuple[Tensor, ...]:
     actions = actions[:, 0].long() if is_labelled else actions.double()
     parts = [read(x, (steps + 1, *x.shape[1:])) for x in _leaves(group, "observations")]
     states = torch.cat([as_floats("observations", part) for part in parts], 1)
-    return states, actions, rewards.double(), as_mask("terminations", ends, (steps,))
+    return states, actions, rewards.double(), as_mask("terminations", ends[None], (1, steps))[0]
 
 
 def _leaves(group: Any, name: str) -> list[Any]:

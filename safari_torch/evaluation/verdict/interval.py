@@ -50,10 +50,12 @@ class Interval:
         """Allow for a policy that was chosen on this very log.
 
         Its optimism shrinks with the log's `moves`: as 1/n for a real effect, and as 1/√n for
-        noise. At the least, the policy may be the luckiest of the actions.
+        noise. At the least, the policy may be the luckiest of the actions or, for amounts, of
+        as many policies as the model has weights to choose by.
         """
         experience, error = found.panel.experience, found.error
-        luck = experience.unit * (error.reach(experience.n_rivals) - error.margin)
+        rivals = found.choices if found.panel.log.has_amounts else experience.n_actions
+        luck = experience.unit * (error.reach(rivals) - error.margin)
         share = optimism.moves / moves
         self.low -= max(luck, optimism.size * share**0.5)
         if optimism.is_sure:

@@ -26,8 +26,8 @@ class Spillover(NamedTuple):
     def of(cls, study: Study, linear: Tensor) -> Spillover | None:
         """Along the components in which the log's crowds differ enough to show a slope.
 
-        Crowds mostly differ by shifts, so only the part of a pull that is `linear` `[S + 1, E, W, ·]`
-        in the state, within its team, is kept.
+        Crowds mostly differ by shifts, so a pull keeps only the part that is linear, within its
+        team, in the features `linear` `[S + 1, E, W, ·]`.
         """
         experience, encoder = study.experience, study.encoder
         if encoder.crowd is None or experience.confounds_periods:
