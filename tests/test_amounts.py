@@ -24,6 +24,7 @@ from safari_torch import (
     evaluate,
     load_policy,
     load_trajectories,
+    recommend,
 )
 from safari_torch.baselines.cloning import Cloning
 from safari_torch.baselines.conservative import ConservativeQ
@@ -179,6 +180,8 @@ def test_the_policy_finds_the_best_amounts_and_doubts_others(tmp_path):
     padded = policy.act(torch.cat([STATES[order], STATES[:1] * torch.nan]), 0, present=present)
     np.testing.assert_allclose(padded[:8], amounts[order], atol=5e-3)
     assert padded[8].isnan().all()
+    with pytest.raises(SafariError, match="keeps its bounds"):
+        recommend(policy, pd.DataFrame({"agent": [0], "state_0": [0.0]}), 0, bounds=[0, 1])
     with pytest.raises(SafariError, match="no probabilities"):
         policy.probabilities(STATES, 0)
     with pytest.raises(SafariError, match=r"need \[8, 2\]"):

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from safari_torch import PaperSafari, Safari, cross_fit, evaluate
 from safari_torch.baselines.conservative import ConservativeQ
 from safari_torch.baselines.online.learners import Online
-from safari_torch.envs import Epidemic, Fleet, Linear, Navigation
+from safari_torch.envs import Epidemic, Fleet, Linear, Navigation, Regulator
 from safari_torch.evaluation.theory.instruments import measure
 from safari_torch.learners.training import descent
 from safari_torch.runtime import memory
@@ -44,6 +44,7 @@ def play_everything(device):
         Navigation(6, 4, device=device),
         Epidemic(9, 4, device),
         Fleet(20, 4, device=device),
+        Regulator(4, 3, device),
     ):
         log = task.collect("medium", 60)
         policy = quick.fit(log)

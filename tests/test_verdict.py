@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from safari_torch import Safari, SafariError, Trajectories, cross_fit, estimate, load_trajectories
+from safari_torch.evaluation.verdict.asking import ask
 from safari_torch.evaluation.verdict.errors import Term, clustered
 from safari_torch.evaluation.verdict.gain import Gain
-from safari_torch.evaluation.verdict.asking import ask
 from safari_torch.evaluation.verdict.panel import FOLDS, Panel
 from safari_torch.evaluation.verdict.regressions import Linear
 from safari_torch.policies.head import Decision

@@ -135,7 +135,7 @@ def tuned(pair):
         updates = 6000 if trial.log.heads.sum() > 50_000 else 1800
         grid = AMOUNTS_GRID if trial.log.has_amounts else GRID
         updates *= 1 + trial.log.has_amounts  # An actor has to follow its critic.
-        tried = updates // (3 + 3 * trial.log.has_amounts)
+        tried = min(updates // 3, 2000)
         returns = [curve(trial, settings, tried, 1)[0]["return"] for settings in grid]
         return grid[returns.index(max(returns))], updates
 

@@ -15,7 +15,7 @@ from safari_torch.data.table.rows import Rows
 from safari_torch.data.table.text import NUMBER
 from safari_torch.policies.amounts import AmountPolicy
 from safari_torch.policies.policy import Policy
-from safari_torch.runtime.errors import LogError
+from safari_torch.runtime.errors import LogError, require
 from safari_torch.runtime.seeding import allocate as allocate_shares
 from safari_torch.runtime.seeding import draw, stream
 
@@ -47,6 +47,7 @@ def recommend(
     """
     labels = policy.labels
     options.pop("ongoing", None)
+    require(options.get("bounds") is None, "a policy keeps its bounds; fit again to change them")
     roles = ("agent", "episode", *(("step",) if step is None else ()))
     with named_errors(states) as source:
         # Dropping a row would leave an agent without an action, and change the others' crowd.

@@ -4,7 +4,6 @@ import math
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from safari_torch.data.checks import by_frames
 from safari_torch.data.excerpt import excerpt
@@ -145,8 +144,3 @@ def as_mixture(terms: Tensor) -> Tensor:
     Whatever is linear in a label's code then serves amounts too.
     """
     return torch.cat([1 - terms.sum(-1, keepdim=True), terms], -1)
-
-
-def with_constant(terms: Tensor) -> Tensor:
-    """`[..., T] -> [..., T + 1]`."""
-    return pad(terms, (1, 0), value=1.0)

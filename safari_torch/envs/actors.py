@@ -63,7 +63,10 @@ def follow(policy: Any) -> Actor:
     def act(view: View, generator: torch.Generator) -> Tensor:
         if view.space is not None:
             amounts = policy.act(view.observations, step=view.step, present=view.present)
-            return torch.as_tensor(amounts, device=view.legal.device).to(view.space.low)
+            amounts = torch.as_tensor(amounts, device=view.legal.device).to(view.space.low)
+            count = len(view.space.low)
+            require(amounts.shape == view.legal.shape, f"the policy must give {count} amounts")
+            return amounts
         chances = policy.probabilities(
             view.observations, step=view.step, present=view.present, legal=view.legal
         )

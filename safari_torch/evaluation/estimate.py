@@ -144,6 +144,10 @@ def _judged(
     if (unseen := opinions.unseen) > MOST_UNSEEN:
         raise _NoInterval(f"the log hardly ever shows {unseen:.0%} of the policy's choices.")
     found = Gain(panel, opinions)
+    if panel.compares_periods and not found.is_coupled:
+        # Luck shows so little of that, that allowing for it would hide any gain.
+        panel.sees_teams = False
+        found = Gain(panel, opinions)
     (least, most), doubt = found.possible, found.error.margin
     if not least - doubt <= found.value <= most + doubt:
         raise _NoInterval("the policy leads to states whose value the log does not settle.")

@@ -109,7 +109,9 @@ def _amounts_and_q(policy: AmountPolicy, panel: Panel) -> tuple[Tensor, ...]:
             own = policy.advise(states, step, present=present)
             logged = log.actions[episodes, frames.clamp_max(log.n_steps - 1)]
             logged = own.actions.where(logged.isnan(), logged)
-            q = policy.q_values(states, step, actions=logged, present=present)
+            other = policy.advise(states, step, actions=logged, present=present)
+            # Γ leaps at the edge of the support, which says nothing of what those rows earned.
+            q = other.q + other.uncertainty - own.uncertainty
             figures = torch.cat([own.actions, own.q[..., None], q[..., None]], -1).nan_to_num(0)
             found[at] = figures.take_along_dim(agents[at, :, None], 1)
     return found.tensor_split([-2, -1], -1)

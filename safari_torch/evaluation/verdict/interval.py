@@ -51,10 +51,11 @@ class Interval:
 
         Its optimism shrinks with the log's `moves`: as 1/n for a real effect, and as 1/√n for
         noise. At the least, the policy may be the luckiest of the actions or, for amounts, of
-        as many policies as the model has weights to choose by.
+        as many policies as the full model has weights to choose by.
         """
         experience, error = found.panel.experience, found.error
-        rivals = found.choices if found.panel.log.has_amounts else experience.n_actions
+        weights = int((~found.sieve.of_state).sum())
+        rivals = weights if found.panel.log.has_amounts else experience.n_actions
         luck = experience.unit * (error.reach(rivals) - error.margin)
         share = optimism.moves / moves
         self.low -= max(luck, optimism.size * share**0.5)

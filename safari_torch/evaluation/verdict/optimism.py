@@ -36,6 +36,7 @@ def optimism(learner: Any, whole: Gain) -> Optimism:
     is_simple = not whole.used.all()
     if (part := excerpt(panel.log, MOST_MOVES, horizon, learner.seed)) is not panel.log:
         panel = Panel(part, horizon, learner.seed, part.device)
+        panel.sees_teams &= whole.panel.sees_teams
         whole = Gain(panel, ask(whole.opinions.policy, panel))
     if hasattr(learner, "effort"):
         learner = replace(learner, effort=EFFORT * min(1.0, learner.effort))

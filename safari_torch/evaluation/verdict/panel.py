@@ -83,6 +83,11 @@ class Panel:
             self.paid = Units(step, episode, episode)
             self.rewards = (experience.rewards.sum(-1) / heads)[experience.active]
 
+    @property
+    def compares_periods(self) -> bool:
+        """Whether only the luck of a few records shows what their agents do to each other."""
+        return self.sees_teams and self.experience.acts_alone and not self.by_episode
+
     def folds(self, units: Units) -> Tensor:
         """`[rows]`: folds that keep each independent unit whole."""
         if self.by_episode:

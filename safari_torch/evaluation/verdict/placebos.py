@@ -7,7 +7,7 @@ from torch.nn.functional import one_hot, pad
 from safari_torch.evaluation.verdict.errors import Term, clustered
 from safari_torch.evaluation.verdict.gain import Gain
 from safari_torch.evaluation.verdict.panel import Panel, group_means
-from safari_torch.evaluation.verdict.regressions import SURELY
+from safari_torch.evaluation.verdict.regressions import SURELY, least_squares
 from safari_torch.evaluation.verdict.rewards import lasting
 
 MATERIAL = 0.02  # A smaller share of the actions' variance counts as none.
@@ -35,7 +35,8 @@ def hidden_odds(gain: Gain) -> float:
     follows, actions = panel.before >= 0, common_actions(panel)
     if not follows.any():
         return 0.0
-    surprises = _beyond(gain.sieve.states.flatten(0, 1)[panel.slot].double(), actions)
+    states = gain.sieve.states.flatten(0, 1)[panel.slot].double()
+    surprises = actions - states @ least_squares(states, actions)
     if panel.is_episodic and panel.experience.head_count >= 2:  # A whole team's habit is harmless.
         actions, surprises = (x - group_means(x, panel.team) for x in (actions, surprises))
     # Two steps back too, as an agent that has reached its hidden goal goes back and forth.
@@ -120,8 +121,3 @@ def common_actions(panel: Panel) -> Tensor:
 def _within_periods(panel: Panel, values: Tensor) -> Tensor:
     is_shared = len(values) >= 2 * panel.steps
     return values - group_means(values, panel.rows.step * is_shared)
-
-
-def _beyond(inputs: Tensor, values: Tensor) -> Tensor:
-    gram = inputs.T @ inputs + torch.eye(inputs.shape[1], device=inputs.device)
-    return values - inputs @ torch.linalg.solve(gram, inputs.T @ values)

@@ -32,7 +32,7 @@ class Rewards:
     def __init__(self, panel: Panel, sieve: Sieve, inputs: Tensor) -> None:
         self.panel, self.sieve, paid = panel, sieve, panel.paid
         self.periods = paid.step * (panel.is_episodic or panel.sees_teams)
-        if panel.experience.acts_alone and not panel.by_episode:  # A level would hide the team.
+        if panel.compares_periods:  # A level would hide the team.
             self.periods = 0 * paid.step
         if not panel.sees_teams and int(panel.log.heads.max()) > 1:
             self.periods = paid.step * panel.episodes + paid.episode

@@ -8,9 +8,11 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from safari_torch.embeddings.amounts import PARTS, QUADRATIC, WAVE
+from safari_torch.embeddings.deep import CURVED
 from safari_torch.embeddings.encoder import NOISE, Projection
 from safari_torch.evaluation.verdict.opinions import Opinions
 from safari_torch.evaluation.verdict.panel import Panel
+from safari_torch.evaluation.verdict.regressions import least_squares
 from safari_torch.runtime.memory import by_blocks
 
 BLOCK = 24
@@ -51,7 +53,12 @@ class Sieve:
     def __init__(self, panel: Panel, opinions: Opinions) -> None:
         self.panel, self.opinions, experience = panel, opinions, panel.experience
         self.states, blocks = _states(panel, opinions)
-        paid = len(panel.rewards)
+        paid, self.expected = len(panel.rewards), None
+        if panel.log.has_amounts:
+            # The part of a term that follows the state would pose as what ψ misses of its worth.
+            rows = self.states.flatten(0, 1)[panel.slot].double()
+            slopes = least_squares(rows, opinions.logged[:, 1:].double()).float()
+            self.expected = self.states @ torch.cat([-slopes.sum(1, True), slopes], 1)
         # What a step adds to every value matters only to agents that can end.
         self.shared = ((blocks != CLOCK) | experience.agents_end).nonzero()[:, 0]
         self.shared = self.shared[: max(2, paid // ROWS_PER_WEIGHT)]
@@ -105,6 +112,8 @@ class Sieve:
     def _rows(self, slots: Tensor, chances: Tensor, of_teams: Tensor) -> Tensor:
         states, teams = self.states.flatten(0, 1)[slots], slots // self.states.shape[1]
         judged = (self.opinions.features.flatten(0, 1)[slots] * chances[..., None]).sum(1)
+        if self.expected is not None:
+            chances = chances - self.expected.flatten(0, 1)[slots]
         parts = (
             states[:, self.shared],
             states[:, self.columns] * chances[:, self.actions],
@@ -113,10 +122,16 @@ class Sieve:
         )
         return torch.cat(parts, 1).double()
 
+    def _centred(self, shares: Tensor) -> Tensor:
+        """Summed codes `[teams, W, terms]`, less what their states lead one to expect."""
+        if self.expected is None:
+            return shares
+        return shares - self.expected[: len(shares)] * shares.sum(-1, True)
+
     def _of_paid_teams(self) -> Tensor:
         """The mean of the moves' features over all of a team's agents."""
         taken, panel = self.taken, self.panel
-        sums = self.states[: len(taken)].mT @ taken
+        sums = self.states[: len(taken)].mT @ self._centred(taken)
         parts = (
             sums.sum(-1)[:, self.shared],
             sums[:, self.columns, self.actions],
@@ -131,7 +146,9 @@ class Sieve:
             return shares[:, 0, :0]
         teams = int(self.panel.experience.active.sum()) // ROWS_PER_WEIGHT
         size = max(1, min(TEAM, min(teams, BY_ACTION // 4) // self.panel.log.n_actions))
-        embedding = self.states[: len(shares), :, :size].mT @ self.opinions.moved(shares)
+        embedding = self.states[: len(shares), :, :size].mT @ self.opinions.moved(
+            self._centred(shares)
+        )
         parts = (
             embedding[:, 0].square(),
             self.opinions.crowding(shares),
@@ -161,11 +178,11 @@ def _states(panel: Panel, opinions: Opinions) -> tuple[Tensor, Tensor]:
     teams, width = inputs.own.shape[:2]
     sample = panel.slot[:: -(-len(panel.slot) // SAMPLE)]
 
-    def whitened(values: Tensor, most: int = BLOCK) -> Tensor:
+    def whitened(values: Tensor, most: int = BLOCK, limit: float = 6) -> Tensor:
         values = values.expand(teams, width, -1).flatten(0, 1).float()
         found = Projection.fit(values[sample], most)(values)
         spread = found[sample].std(0, correction=0)
-        return (found / spread)[:, spread > 30 * NOISE].clamp(-6, 6)
+        return (found / spread)[:, spread > 30 * NOISE].clamp(-limit, limit)
 
     steps = torch.arange(panel.steps + 1, device=sample.device)
     waves = torch.arange(1, min(BLOCK, panel.steps * panel.is_episodic) or 1, device=steps.device)
@@ -190,6 +207,14 @@ def _states(panel: Panel, opinions: Opinions) -> tuple[Tensor, Tensor]:
         (times[:, :4, None] * leading[:, None]).flatten(1): 1,
         (crowd[:, :2, None] * leading[:, None]).flatten(1): 1 / 3,
     }
+    if panel.log.has_amounts:  # As in the policy, whose effects are slopes
+        curved, counts = linear[:, :CURVED], panel.experience.counts.view(teams, 1, width)
+        means = counts @ curved.view(teams, width, -1) / counts.sum(-1, True).clamp_min(1)
+        means = means[:, 0, : CURVED // 2 * panel.sees_teams].repeat_interleave(width, 0)
+        curved = torch.cat([curved, means], 1)
+        first, second = torch.triu_indices(*[curved.shape[1]] * 2, device=curved.device)
+        products = (curved[:, first] * curved[:, second]).view(teams, width, -1)
+        blocks[whitened(products, limit=math.inf)] = 2
     ranks = [(1 + torch.arange(x.shape[1], device=x.device)) / pace for x, pace in blocks.items()]
     order = torch.cat(ranks).argsort(stable=True)[: 4 * BLOCK]
     states = pad(torch.cat(list(blocks), 1)[:, order], (1, 0), value=1.0)

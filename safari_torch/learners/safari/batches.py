@@ -1,18 +1,17 @@
 """Batches of whole populations, and how long a network trains on them."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from safari_torch.embeddings.amounts import AmountScale
 from safari_torch.embeddings.encoder import Inputs
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.study import Study, some
 from safari_torch.learners.training.descent import Schedule
-from safari_torch.policies.modes import Modes, least_spreads
 from safari_torch.runtime.errors import require
 from safari_torch.runtime.monitor import Monitor
 
@@ -42,13 +41,6 @@ class Batch(NamedTuple):
     def surprise(self, logits: Tensor) -> Tensor:
         """The logged actions' cross-entropy under `logits` `[B, w, actions]`."""
         return -self.mean(self.of_moves(logits.where(self.legal, -1e4).mT.log_softmax(1).mT))
-
-    def amount_surprise(self, modes: Modes, scale: AmountScale) -> Tensor:
-        """The logged amounts' cross-entropy, beyond the least that `modes` could have."""
-        assert self.amounts is not None
-        densities = modes.judge(self.amounts.flatten(0, 1).T[:, None])[0]
-        surprises = -densities - least_spreads(scale).log().sum()
-        return self.mean(self.of_moves(surprises.view(*self.amounts.shape[:2], 1)))
 
     def team_means(self, values: Tensor) -> Tensor:
         """`[B, n] -> [B, 1]`."""
@@ -85,6 +77,8 @@ class Batches:
         self.schedule = _schedule(
             len(teams) * experience.counts.shape[-1] / self.width / size, effort
         )
+        if study.log.has_amounts:  # Their support is the clone's, which sharpens late.
+            self.schedule = replace(self.schedule, at_least=2 * self.schedule.updates // 3)
         checked = (active & self.held_moves.any(1)).nonzero()[:, 0]
         self.checked = self.of(
             settled(some(checked if len(checked) else teams, 16 * size, self.generator)),

@@ -11,7 +11,7 @@ from safari_torch.embeddings.encoder import NOISE
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.batches import Batch
 from safari_torch.learners.safari.study import Study
-from safari_torch.policies.modes import Modes
+from safari_torch.policies.modes import Modes, least_spreads
 
 
 class Choices(Protocol):
@@ -88,7 +88,10 @@ class Measured:
         return values.amax(1).T.unflatten(0, outputs.shape[:2])
 
     def surprise(self, batch: Batch, cloned: Tensor) -> Tensor:
-        return batch.amount_surprise(Modes.of(cloned.flatten(0, 1), self.scale), self.scale)
+        assert batch.amounts is not None
+        modes, logged = Modes.of(cloned.flatten(0, 1), self.scale), batch.amounts.flatten(0, 1)
+        surprises = -modes.judge(logged.T[:, None])[0] - least_spreads(self.scale).log().sum()
+        return batch.mean(batch.of_moves(surprises.view(*cloned.shape[:2], 1)))
 
     def variety(self, cloned: Tensor) -> Tensor:
         log_weights, means, spreads = Modes.of(cloned.flatten(0, 1), self.scale)

@@ -1,8 +1,8 @@
 """Whether anything unseen moves all agents' amounts together."""
 
 import torch
+from torch.nn.functional import pad
 
-from safari_torch.embeddings.amounts import with_constant
 from safari_torch.embeddings.encoder import Inputs
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.experience import Experience
@@ -17,7 +17,7 @@ def acts_alone(experience: Experience, inputs: Inputs) -> bool:
     acted, slots = experience.acted, experience.cells[..., None]
     own = inputs.own.unflatten(0, experience.counts.shape[:2])[:-1, ..., : CONSTANTS.width]
     own, amounts = (x.take_along_dim(slots, 2)[acted].double() for x in (own, experience.amounts))
-    terms = with_constant(torch.cat([own, own.square()], 1))
+    terms = pad(torch.cat([own, own.square()], 1), (1, 0), value=1.0)
     gram = terms.T @ terms + torch.eye(terms.shape[1], device=terms.device)
     left = amounts.new_zeros(*acted.shape, amounts.shape[1])
     left[acted] = amounts - terms @ torch.linalg.solve(gram, terms.T @ amounts)

@@ -51,6 +51,7 @@ class NetworkFit:
         means = experience.rewards.sum(-1) / heads
         own = (experience.rewards - means[..., None]) * acted
         own_unit = float(own[acted].square().mean().sqrt())
+        # With amounts, a head for the agents' own rewards only draws the trunk from the values.
         has_own = own_unit > NOISE and experience.amounts is None
         self.own = (own / own_unit).flatten(0, 1).float() if has_own else None
 

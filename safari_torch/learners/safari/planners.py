@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
+import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
@@ -58,60 +60,69 @@ class LabelPlanner(Planner):
         return variances
 
 
+class Climbed(NamedTuple):
+    """For N states."""
+
+    amounts: Tensor  # [N, k], scaled
+    shares: Tensor  # [N, k]
+    contrast: Tensor  # [N], with the usual amounts; it includes any tolls and spillover.
+    width: Tensor
+
+
 class AmountPlanner(Planner):
     """Amounts that were best for nearly the same weights lose next to nothing, and so are kept."""
 
-    climbed: tuple[Tensor, Tensor] | None = None  # The last climb's slopes, and its amounts
+    last: tuple[Tensor, Tensor] | None = None  # The last climb's slopes, and its amounts
 
     def believe(self, row: Row, step: int, frames: slice) -> Belief:
         sample = self.critic.features.flatten(0, 2)[:: 1 + self.shares.numel() // SAMPLE]
         slopes, kept = sample @ (row.weights - row.weights[0]).float().T, None
-        if self.climbed and slopes.dist(self.climbed[0]) < CONSTANTS.clearly * slopes.norm():
-            kept = self.climbed[1]
-        amounts, _, contrast, width = self._climb(row, step, frames, self.wary, kept)
-        self.climbed = (slopes, amounts) if kept is None else self.climbed
+        if self.last and slopes.dist(self.last[0]) < CONSTANTS.clearly * slopes.norm():
+            kept = self.last[1]
+        found = self._climb(row, step, frames, self.wary, kept)
+        self.last = (slopes, found.amounts) if kept is None else self.last
         usual = self.critic.features[frames].flatten(0, 2) @ row.weights[0].float()
-        return Belief((usual + contrast)[:, None], width[:, None])
+        return Belief((usual + found.contrast)[:, None], found.width[:, None])
 
     def greedy(self, row: Row, step: int, frames: slice) -> tuple[Tensor, Tensor]:
-        _, shares, contrast, _ = self._climb(row, step, frames, self.head)
-        return shares, contrast
+        found = self._climb(row, step, frames, self.head)
+        return found.shares, found.contrast
 
     def _climb(
         self, row: Row, step: int, frames: slice, head: PessimisticHead, kept: Tensor | None = None
-    ) -> list[Tensor]:
+    ) -> Climbed:
         described, (now, later, noise) = self.critic.described, row.scales
         assert described.climber is not None
         turns, narrowing = CONSTANTS.backup_climbs[self.splits]
         climber = described.climber.but(turns=turns, narrowing=narrowing)
         draws = now * self.now.draws + later * self.later.draws
         slopes = climber.slopes(row.weights, draws[:, : CONSTANTS.draws // 4])
-        split = self.split(row, step, frames)
-
-        blocks, spillover = described.representation.features, described.spillover
+        split, blocks = self.split(row, step, frames), described.representation.features
         of_crowd = row.weights[:, blocks.kinds == CROWD_KIND].float()
+        spillover = described.spillover if of_crowd.any() else None
 
-        def climb(features: Tensor, cloned: Tensor, given: Tensor, *teams: Tensor) -> list[Tensor]:
-            landscape = Landscape(
-                climber, features.flatten(0, 1), cloned.flatten(0, 1), slopes, noise
+        def climb(teams: Tensor) -> list[Tensor]:
+            def own(table: Tensor) -> Tensor:
+                return table[frames].flatten(0, 1).index_select(0, teams)
+
+            features, shares = own(described.features), own(self.shares)
+            states = features.flatten(0, 1), own(described.cloned).flatten(0, 1)
+            landscape, theirs = Landscape(climber, *states, slopes, noise), None
+            if self.splits:
+                theirs = split._replace(features=split.features[teams], shares=shares)
+            given = (
+                None if kept is None else kept.unflatten(0, split.shares.shape)[teams].flatten(0, 1)
             )
-            own = split._replace(features=teams[0], shares=teams[1]) if self.splits else None
-            amounts, *found = climbed(
-                landscape, head, own, None if kept is None else given.flatten(0, 1)
-            )
-            found = [part.view(features.shape[:2]) for part in found]
-            if spillover is not None and of_crowd.any():
+            amounts, contrast, width = climbed(landscape, head, theirs, given)
+            if spillover is not None:
                 weights = (as_mixture(landscape.terms(amounts)) @ of_crowd).unflatten(
-                    0, found[0].shape
+                    0, shares.shape
                 )
-                found[0] += Spillover(*teams[2:]).values(blocks, features, weights, teams[1])
-            return [
-                *(x.unflatten(0, found[0].shape) for x in (amounts, landscape.shares(amounts))),
-                *found,
-            ]
+                worth = Spillover(*map(own, spillover)).values(blocks, features, weights, shares)
+                contrast = contrast + worth.flatten()
+            found = amounts, landscape.shares(amounts), contrast, width
+            return [part.unflatten(0, shares.shape) for part in found]
 
-        tables = described.features, described.cloned, self.critic.loads.shown, self.shares
-        columns = [table[frames].flatten(0, 1) for table in (*tables, *(spillover or ()))]
-        columns.insert(2, columns[3] if kept is None else kept.unflatten(0, columns[3].shape))
-        found = by_blocks(climb, *columns, width=2 * self.shares.shape[2])
-        return [part.flatten(0, 1) for part in found]
+        teams = torch.arange(len(split.shares), device=noise.device)
+        found = by_blocks(climb, teams, width=2 * self.shares.shape[2])
+        return Climbed(*(part.flatten(0, 1) for part in found))
