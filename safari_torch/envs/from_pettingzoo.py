@@ -161,8 +161,8 @@ def _space(choices: Any) -> Space:
         low, high = choices.low, choices.high
     else:
         low, high = choices.start, choices.start + choices.nvec - 1
-    low, high = (torch.from_numpy(end.astype(np.float64).flatten()) for end in (low, high))
-    return Space(low, high, whole=choices.dtype.kind != "f")
+    least, most = (torch.from_numpy(end.astype(np.float64).flatten()) for end in (low, high))
+    return Space(least, most, whole=choices.dtype.kind != "f")
 
 
 def _allows_all(mask: Any) -> bool:
