@@ -158,7 +158,8 @@ def test_the_climb_is_as_good_as_a_fine_grid_in_float64():
         codes = (as_mixture(climber.kernel(amounts)) - as_mixture(usual)).double()
         errors = torch.einsum("np,pda,gna->gnd", features.double(), policy.draws[0].double(), codes)
         value = ((features.double() @ weights.T) * codes).sum(-1) - errors.square().mean(-1).sqrt()
-        return value.where(landscape.modes.judge(amounts.permute(2, 0, 1))[1] <= climber.reach, -9)
+        remoteness = landscape.modes.judge(amounts.permute(2, 0, 1))[1]
+        return value.where(remoteness <= landscape.reach * (1 + 1e-4), -9)
 
     grid = torch.cartesian_prod(torch.linspace(-1, 1, 401), torch.linspace(-1, 1, 10))
     best = pessimistic(grid[:, None].expand(-1, 8, -1)).amax(0)
@@ -205,6 +206,17 @@ def test_amounts_stay_within_the_bounds_and_out_of_a_gap_in_the_log():
     chosen = Safari().fit(log).act(STATES, 0)
     assert ((chosen > 1.4) & (chosen < 1.7)).all()
     assert (Safari().fit(log.but(bounds=[1.8, 9])).act(STATES, 0) - 1.8).abs().max() < 1e-6
+
+
+def test_amounts_stay_within_their_own_states_band_in_rare_states_too():
+    generator = seeded()
+    states = torch.randn(40, 4, 20, 1, generator=generator)
+    shifts = 2 * torch.rand(40, 3, 20, 1, generator=generator) - 1
+    policy = Safari().fit(Trajectories(states, states[:, :-1] + shifts, shifts[..., 0]))
+    asked = torch.linspace(-2.5, 2.5, 21)[:, None]
+    chosen = policy.act(asked, 0) - asked
+    assert chosen.max() < 1
+    assert chosen[5:-5].min() > 0.6
 
 
 def test_amounts_that_follow_the_state_are_not_credited_with_its_worth():
@@ -300,6 +312,7 @@ def test_the_baselines_learn_amounts(tmp_path):
         policy.save(tmp_path / str(at))
         chosen = load_policy(tmp_path / str(at)).act(STATES, 2)[:, :1]
         assert (chosen - STATES).abs().mean() < 0.25
+        export(policy, tmp_path / "policy.onnx", tmp_path / "policy.pt2")  # It checks them too.
     with pytest.raises(SafariError, match="use algo=td3bc"):
         ConservativeQ().fit(log)
 

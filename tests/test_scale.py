@@ -25,7 +25,7 @@ from safari_torch.data.fingerprints import fingerprints
 from safari_torch.envs import Epidemic, Linear, task
 from safari_torch.evaluation.verdict import panel
 from safari_torch.learners import paper
-from safari_torch.learners.safari import budget
+from safari_torch.learners.safari import affording
 from safari_torch.runtime import memory
 from safari_torch.runtime.errors import LogError, SettingError
 
@@ -69,7 +69,7 @@ def test_an_excerpt_keeps_an_episode_that_reaches_the_horizon():
 
 @pytest.mark.parametrize("ongoing", [False, True])
 def test_a_log_past_the_budget_is_learned_and_judged_from_an_excerpt(ongoing, monkeypatch):
-    monkeypatch.setattr(budget, "BUDGET", 3e7)
+    monkeypatch.setattr(affording, "BUDGET", 3e7)
     monkeypatch.setattr(panel, "MOST_COPIED", 5e5)
     simulator, learner = Linear(), Safari(effort=0.02, discount=0.8)
     log = (Linear(horizon=4000) if ongoing else simulator).collect("random", 1 if ongoing else 600)
@@ -83,11 +83,11 @@ def test_a_log_past_the_budget_is_learned_and_judged_from_an_excerpt(ongoing, mo
 
 
 def test_agents_that_share_rows_count_once_against_the_budget(monkeypatch):
-    monkeypatch.setattr(budget, "BUDGET", 1e7)
+    monkeypatch.setattr(affording, "BUDGET", 1e7)
     alike, unlike = Epidemic(500, 5).collect("random", 20), random_log(20, 5, 500, 2)
-    assert budget.affordable(alike, 5, 1, 0, CPU) is alike
-    assert len(budget.affordable(unlike, 5, 1, 0, CPU)) < 5
-    assert budget.affordable(unlike, 5, 100, 0, CPU) is unlike
+    assert affording.affordable(alike, 5, 1, 0, CPU) is alike
+    assert len(affording.affordable(unlike, 5, 1, 0, CPU)) < 5
+    assert affording.affordable(unlike, 5, 100, 0, CPU) is unlike
 
 
 def test_a_large_mapped_log_is_neither_copied_nor_writable(tmp_path, monkeypatch):
@@ -132,7 +132,7 @@ def test_acting_does_not_depend_on_the_block_size(monkeypatch):
     [
         (paper, 1e5, lambda count: PaperSafari().fit(random_log(count))),
         (task, 1e5, lambda count: Linear().collect("random", count)),
-        (budget, 1e6, lambda count: budget.affordable(random_log(count), 3, 1, 0, CPU)),
+        (affording, 1e6, lambda count: affording.affordable(random_log(count), 3, 1, 0, CPU)),
     ],
 )
 def test_a_refusal_names_a_size_that_works(module, spare, run, monkeypatch):
@@ -177,5 +177,5 @@ def test_a_cap_on_memory_is_noticed():
 
 def test_a_finished_fit_is_kept_when_its_estimate_would_not_fit(monkeypatch):
     log, learner = random_log(60), PaperSafari()
-    monkeypatch.setattr(budget, "spare_bytes", lambda device: 0)
+    monkeypatch.setattr(affording, "spare_bytes", lambda device: 0)
     assert "too little memory" in cross_fit(learner, log, learner.fit(log)).reason

@@ -1,6 +1,5 @@
 """Discrete conservative Q-learning (Kumar et al., 2020)."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -10,7 +9,7 @@ from safari_torch.baselines.targets import Targets
 from safari_torch.baselines.training import ActionNetwork, batches_for, fit_network
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.learners.safari.batches import Batch
-from safari_torch.learners.settings import check_effort
+from safari_torch.learners.settings import check_effort, check_weight
 from safari_torch.policies.policy import Policy
 from safari_torch.runtime.errors import require
 from safari_torch.runtime.monitor import Monitor
@@ -35,14 +34,14 @@ class ConservativeQ:
 
     def __post_init__(self) -> None:
         check_effort(self.effort, self.discount)
-        require(0 <= self.alpha < math.inf, f"alpha must be 0 or more, not {self.alpha}")
+        check_weight("alpha", self.alpha)
 
     @torch.no_grad()
     def fit(self, log: Trajectories, monitor: Monitor | None = None) -> Policy:
         """Learn a policy from `log`."""
         monitor = monitor or Monitor()
-        batches = batches_for(self, log, monitor)
         require(not log.has_amounts, "algo=cql takes labels; for amounts, use algo=td3bc")
+        batches = batches_for(self, log, monitor)
         targets = Targets(batches, self.discount)
 
         def loss(network: ActionNetwork, target: ActionNetwork, batch: Batch) -> Tensor:

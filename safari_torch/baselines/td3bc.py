@@ -1,6 +1,5 @@
 """TD3+BC (Fujimoto and Gu, 2021), for amounts."""
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -13,7 +12,7 @@ from safari_torch.embeddings.encoder import Inputs
 from safari_torch.embeddings.layers import Dense
 from safari_torch.learners.safari.batches import Batch
 from safari_torch.learners.safari.study import Study
-from safari_torch.learners.settings import check_effort
+from safari_torch.learners.settings import check_effort, check_weight
 from safari_torch.policies.network_amounts import TwinCritic
 from safari_torch.policies.policy import Policy
 from safari_torch.runtime.errors import require
@@ -38,14 +37,14 @@ class TD3BC:
 
     def __post_init__(self) -> None:
         check_effort(self.effort, self.discount)
-        require(0 <= self.alpha < math.inf, f"alpha must be 0 or more, not {self.alpha}")
+        check_weight("alpha", self.alpha)
 
     @torch.no_grad()
     def fit(self, log: Trajectories, monitor: Monitor | None = None) -> Policy:
         """Learn a policy from `log`."""
         monitor = monitor or Monitor()
-        batches = batches_for(self, log, monitor)
         require(log.has_amounts, "algo=td3bc takes amounts; for labels, use algo=cql")
+        batches = batches_for(self, log, monitor)
         targets = Targets(batches, self.discount)
 
         def loss(network: ActionNetwork, target: ActionNetwork, batch: Batch) -> Tensor:

@@ -59,7 +59,7 @@ def fit_network(
     def policy(network: ActionNetwork) -> Policy:
         kind: Any = NetworkPolicy
         if study.amounts is not None:
-            kind = partial(NetworkAmountPolicy, scale=study.amounts[0], critic=network.critic)
+            kind = partial(NetworkAmountPolicy, scale=study.amounts.scale, critic=network.critic)
         return kind(
             **study.fields,
             encoder=study.encoder,

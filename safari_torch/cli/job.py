@@ -28,7 +28,7 @@ from safari_torch.evaluation.simulate import Evaluation, Evaluator
 from safari_torch.evaluation.theory.instruments import measure
 from safari_torch.learners.paper import PaperSafari, check_episodes
 from safari_torch.learners.protocol import Learner
-from safari_torch.learners.safari.budget import most_bytes_per_move
+from safari_torch.learners.safari.affording import most_bytes_per_move
 from safari_torch.learners.settings import is_open_ended, resolve_horizon
 from safari_torch.policies.policy import Policy
 from safari_torch.policies.saving import store_verdict

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from safari_torch.data.checks import as_floats, by_frames, check_size, frame_blocks, refuse_infinite
+from safari_torch.data.checks import as_floats, by_frames, check_size, refuse_infinite
 from safari_torch.runtime.errors import LogError
 
 MAX_AMOUNTS = 32
@@ -34,16 +34,6 @@ def checked_amounts(raw: Tensor, acted: Tensor) -> Tensor:
         return raw
     check_size(raw.nbytes, "actions", "; store NaN for absent agents")
     return raw.where(acted[..., None], torch.nan)
-
-
-def logged_range(amounts: Tensor, acted: Tensor) -> list[list[float]]:
-    """`[low, high]` for each amount."""
-    ends = [
-        torch.stack(some.aminmax(dim=0))
-        for at in frame_blocks(amounts)
-        if len(some := amounts[at][acted[at]])
-    ]
-    return torch.stack(torch.cat(ends).aminmax(dim=0), 1).tolist()
 
 
 def read_bounds(given: Any, names: list[str], logged: list[list[float]]) -> list[list[float]]:

@@ -109,3 +109,13 @@ def refuse_infinite(name: str, values: Tensor, used: Tensor) -> None:
     # A finite sum clears them all, many times faster.
     if not values.sum().isfinite():
         refuse(name, values, lambda at: used[at] & ~values[at].isfinite(), "is not a finite number")
+
+
+def extremes(values: Tensor, kept: Tensor) -> Tensor:
+    """`[2, d]`, float64: the least and the most of `values` `[E, T, n, d]` where `kept`."""
+    ends = [
+        torch.stack(some.aminmax(dim=0))
+        for at in frame_blocks(values)
+        if len(some := values[at][kept[at]])
+    ]
+    return torch.stack(torch.cat(ends).double().aminmax(dim=0))

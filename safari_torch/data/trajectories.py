@@ -10,7 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from safari_torch.data.amounts import checked_amounts, logged_range, read_bounds
+from safari_torch.data.amounts import checked_amounts, read_bounds
 from safari_torch.data.checks import (
     MAX_ACTIONS,
     as_floats,
@@ -19,6 +19,7 @@ from safari_torch.data.checks import (
     by_frames,
     check_shape,
     check_size,
+    extremes,
     refuse,
     refuse_infinite,
 )
@@ -294,7 +295,7 @@ class Trajectories:
             if given is not None or self.labels.bounds is not None:
                 raise LogError("bounds are for amounts, but the actions are labels")
         elif given is not None or not self.labels.bounds:
-            logged = logged_range(self.actions, self.acted)
+            logged = extremes(self.actions, self.acted).T.tolist()
             bounds = logged if given is None else read_bounds(given, self.labels.actions, logged)
             self.labels = replace(self.labels, bounds=bounds)
 

@@ -199,7 +199,7 @@ def _comparison(found: Gain, gain: float) -> dict[str, Any]:
     names, unit = found.panel.log.labels.actions, found.panel.experience.unit
     differences, implied = context.plain_comparison(found)
     if (amounts := found.panel.study.amounts) is not None:  # For one more, in the log's units
-        slopes = (amounts[1].mix.diagonal()[: len(names)] / amounts[0].radius).tolist()
+        slopes = (amounts.kernel.mix.diagonal()[: len(names)] / amounts.scale.radius).tolist()
         differences = [
             context.Difference(term - 1, size * slopes[term - 1], margin * slopes[term - 1])
             for term, size, margin in differences

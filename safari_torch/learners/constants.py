@@ -54,6 +54,7 @@ class Constants:
     clearly: float = 0.2  # The share of the held-out error, or of the gain, that crowding needs
     ordered: int = 6  # So many numbered labels, or more, share strength through a kernel.
     covered: float = 0.98  # The share of each logged amount that counts as its support
+    edge: float = 3.0  # It ends so many of the clone's standard errors further in.
     # A climb's turns, and how its lines narrow. Tolls move the best point, so a split's are slower.
     climbs: tuple[tuple[int, float], ...] = ((10, 0.5), (20, 0.7))  # To act: alone, and in a split
     backup_climbs: tuple[tuple[int, float], ...] = ((2, 1 / 3), (6, 0.6))

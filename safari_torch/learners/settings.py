@@ -11,7 +11,7 @@ def check_pessimism(
     beta: float | None, ridge: float | None, reward_range: Sequence[float] | None
 ) -> None:
     """Refuse values that the head or the posterior cannot take."""
-    require(beta is None or 0 <= beta < math.inf, f"beta must be 0 or more, not {beta}")
+    check_weight("beta", beta)
     require(ridge is None or 0 < ridge < math.inf, f"ridge must be above 0, not {ridge}")
     require(
         reward_range is None
@@ -24,6 +24,10 @@ def check_effort(effort: float, discount: float | None = None) -> None:
     """Refuse values that training cannot take."""
     require(0 < effort < math.inf, f"effort must be above 0, not {effort}")
     require(discount is None or 0 <= discount <= 1, f"discount must be from 0 to 1, not {discount}")
+
+
+def check_weight(name: str, weight: float | None) -> None:
+    require(weight is None or 0 <= weight < math.inf, f"{name} must be 0 or more, not {weight}")
 
 
 def resolve_horizon(log: Trajectories, horizon: int | None) -> int | None:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from safari_torch.embeddings.amounts import AmountKernel, AmountScale
 from safari_torch.policies.head import PessimisticHead
-from safari_torch.policies.modes import Modes, best_of
+from safari_torch.policies.modes import LEAST_REACH, Modes, best_of
 from safari_torch.policies.selectors import Split, repeat
 from safari_torch.runtime.parts import Part
 
@@ -23,6 +23,18 @@ class Climber(Part, tag="climber"):
     reach: float  # Amounts that are more remote from the clone's modes have no support.
     turns: int
     narrowing: float  # Of the line, from one turn to the next
+    leverages: Tensor | None = None  # [D]: `Σ leverages · φ²` is the doubt in the clone's edge.
+
+    def reaches(self, features: Tensor) -> Tensor | float:
+        """`[N, D] -> [N]`: the support is narrower in states that the log shows less often."""
+        if self.leverages is None:
+            return self.reach
+        kept = (1 - (features.square() @ self.leverages).sqrt()).relu()
+        return LEAST_REACH + (self.reach - LEAST_REACH) * kept**2
+
+    def terms(self, amounts: Tensor, usual: Tensor) -> Tensor:
+        """`[N, k] -> [N, T]`: the kernel's terms, less their means, for `Modes.usual`."""
+        return (self.kernel.plain(amounts.T) - usual[:, 0]).T @ self.kernel.mix
 
     def slopes(self, weights: Tensor, draws: Tensor) -> Tensor:
         """`[P, T, 1 + draws]`: the weights of the kernel's plain functions, and their errors.
@@ -49,7 +61,7 @@ class Landscape:
         self.climber, self.modes, self.noise = climber, Modes.of(cloned, climber.scale), noise
         table = slopes.flatten(1).T @ features[:, : len(slopes)].T
         self.table = table.unflatten(0, slopes.shape[1:])[:, :, None]  # [T, 1 + draws, 1, N]
-        self.usual = self.modes.usual(climber.kernel)
+        self.usual, self.reach = self.modes.usual(climber.kernel), climber.reaches(features)
 
     def contrasts(self, amounts: Tensor) -> tuple[Tensor, Tensor]:
         """`[k, G, N]` gives the contrast's mean and its deviation, each `[G, N]`."""
@@ -60,11 +72,6 @@ class Landscape:
             found.addcmul_(self.table[term], plain[term])
         return found[0], found[1:].square().mean(0).sqrt()
 
-    def terms(self, amounts: Tensor) -> Tensor:
-        """`[N, k] -> [N, T]`: the kernel's terms, less their means."""
-        kernel = self.climber.kernel
-        return (kernel.plain(amounts.T) - self.usual[:, 0]).T @ kernel.mix
-
     def shares(self, amounts: Tensor) -> Tensor:
         """`[N, k]`: the amounts beyond the log's usual ones, which vary about as a coin does."""
         return (amounts - self.usual[: amounts.shape[1], 0].T) * self.climber.kernel.share_slopes
@@ -72,7 +79,7 @@ class Landscape:
     def at(self, amounts: Tensor) -> tuple[Tensor, Tensor]:
         """As `contrasts`, for `[N, k]`, with a further doubt beyond the log's support."""
         mean, width = self.contrasts(amounts.T[:, None])
-        beyond = (self.modes.judge(amounts.T[:, None])[1] - self.climber.reach).relu()
+        beyond = (self.modes.judge(amounts.T[:, None])[1] - self.reach).relu()
         return mean[0], (width + self.noise * beyond.sqrt())[0]
 
     def climb(self, head: PessimisticHead, split: Split | None = None) -> Tensor:
@@ -83,7 +90,7 @@ class Landscape:
         climber, modes, scale = self.climber, self.modes, self.climber.scale
         count, strides = len(scale.low), scale.strides[:, None, None]
         least, most = (scale(end)[:, None, None] for end in scale.bounds)
-        low, high = (end.clamp(least, most) for end in modes.hull(climber.reach))
+        low, high = (end.clamp(least, most) for end in modes.hull(self.reach))
         signs = (1 - 2 * torch.arange(2, device=low.device)).expand(count, 2)
         typical = self.contrasts(modes.around(signs))[1].unflatten(0, (-1, 2)).square().mean(1)
         usual = (typical * modes.log_weights[:, 0].exp()).sum(0).sqrt()
@@ -99,7 +106,7 @@ class Landscape:
             preference = mean - head.beta * width + pull * log_prior
             if prices is not None:
                 preference = preference - (prices[:, None] * amounts).sum(0)
-            is_supported = remoteness <= climber.reach * (1 + 1e-4)
+            is_supported = remoteness <= self.reach * (1 + 1e-4)
             return best_of(amounts, preference.where(is_supported, UNSUPPORTED * remoteness))
 
         def improve(turn: Any, chosen: Tensor) -> Tensor:

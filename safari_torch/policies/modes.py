@@ -1,5 +1,6 @@
 """A distribution of amounts that can have several modes: a mixture of Gaussians."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from safari_torch.embeddings.amounts import AmountKernel, AmountScale
 
 MODES = 3
+LEAST_REACH = 2 * math.log(MODES)  # The likeliest mode's own mean is never more remote.
 # Scaled amounts are never taken to be surer than this, or than this share of a whole step.
 LEAST_SPREAD, LEAST_STEP = 0.01, 0.3
 
@@ -53,7 +55,7 @@ class Modes(NamedTuple):
         remoteness = (squares.amax(1) - 2 * self.log_weights).amin(0)
         return (heights - squares.sum(1) / 2).logsumexp(0), remoteness
 
-    def hull(self, reach: float) -> tuple[Tensor, Tensor]:
+    def hull(self, reach: Tensor | float) -> tuple[Tensor, Tensor]:
         """`[k, 1, N]` twice: the least and the most of the amounts no more remote than `reach`."""
         room = (reach + 2 * self.log_weights)[:, None]
         margins = (self.spreads * room.relu().sqrt()).where(room > 0, -1e3)

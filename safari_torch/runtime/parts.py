@@ -11,22 +11,28 @@ class Part(nn.Module):
     """A module built from keyword fields: tensors, modules, lists of modules or JSON values.
 
     A stored policy is a tree of parts, each named by its class's `tag`. Changing a tag or a field,
-    or what one means, changes the stored format.
+    or what one means, changes the stored format. A field that earlier formats lack has a default.
     """
 
     by_tag: ClassVar[dict[str, type[Part]]] = {}
     field_names: ClassVar[tuple[str, ...]] = ()
+    defaults: ClassVar[dict[str, Any]] = {}
     tag: ClassVar[str | None] = None
 
     def __init_subclass__(cls, tag: str | None = None) -> None:
         inherited = (name for base in cls.__bases__ for name in getattr(base, "field_names", ()))
         names = dict.fromkeys((*inherited, *get_annotations(cls, format=Format.STRING)))
         cls.field_names, cls.tag = tuple(names), tag
+        own = {name: vars(cls)[name] for name in names if name in vars(cls)}
+        cls.defaults = cls.defaults | own
+        for name in own:  # A class's attribute would hide a buffer or a module.
+            delattr(cls, name)
         if tag is not None:
             Part.by_tag[tag] = cls
 
     def __init__(self, **fields: Any) -> None:
         super().__init__()
+        fields = self.defaults | fields
         if set(fields) != set(self.field_names):
             raise TypeError(f"{type(self).__name__} takes {self.field_names}, not {tuple(fields)}")
         for name, value in fields.items():

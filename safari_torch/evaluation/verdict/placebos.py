@@ -7,8 +7,9 @@ from torch.nn.functional import one_hot, pad
 from safari_torch.evaluation.verdict.errors import Term, clustered
 from safari_torch.evaluation.verdict.gain import Gain
 from safari_torch.evaluation.verdict.panel import Panel, group_means
-from safari_torch.evaluation.verdict.regressions import SURELY, least_squares
+from safari_torch.evaluation.verdict.regressions import SURELY
 from safari_torch.evaluation.verdict.rewards import lasting
+from safari_torch.posteriors.ridge import least_squares
 
 MATERIAL = 0.02  # A smaller share of the actions' variance counts as none.
 MOST_ACTIONS, MOST_COLUMNS = 8, 128

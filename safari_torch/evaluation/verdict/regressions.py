@@ -63,11 +63,5 @@ class Linear:
         return left
 
 
-def least_squares(inputs: Tensor, targets: Tensor) -> Tensor:
-    """The weights `[D, T]`, where no folds are needed."""
-    gram = inputs.T @ inputs + RIDGE * torch.eye(inputs.shape[1], device=inputs.device)
-    return torch.linalg.solve(gram, inputs.T @ targets)
-
-
 def ridges(is_plain: Tensor) -> Tensor:
     return torch.where(is_plain, PLAIN_RIDGE, RIDGE).double()

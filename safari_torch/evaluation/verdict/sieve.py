@@ -12,7 +12,7 @@ from safari_torch.embeddings.deep import CURVED
 from safari_torch.embeddings.encoder import NOISE, Projection
 from safari_torch.evaluation.verdict.opinions import Opinions
 from safari_torch.evaluation.verdict.panel import Panel
-from safari_torch.evaluation.verdict.regressions import least_squares
+from safari_torch.posteriors.ridge import least_squares
 from safari_torch.runtime.memory import by_blocks
 
 BLOCK = 24
@@ -162,7 +162,7 @@ def _sizes(panel: Panel, most: int) -> tuple[Tensor, Tensor, int]:
     """Each term's number of weights and its order, and the term that the others differ from."""
     room = min(BY_ACTION, len(panel.rewards) // ROWS_PER_WEIGHT)
     if panel.study.amounts is not None:
-        orders = panel.study.amounts[1].orders
+        orders = panel.study.amounts.kernel.orders
         shares = 1 / orders.new_tensor(PARTS)[orders]
         sizes = (shares * min(most, room / float(shares.sum()))).long()
         return pad(sizes.maximum((orders < WAVE).long()), (1, 0)), pad(orders, (1, 0)), 0

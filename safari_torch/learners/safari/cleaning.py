@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from safari_torch.data.checks import frame_blocks
+from safari_torch.data.checks import extremes
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.embeddings.amounts import AmountScale
 from safari_torch.embeddings.scaling import Scaling
@@ -23,7 +23,7 @@ def scale_states(
     Spreads are rounded to a quarter of an octave, centres to a quarter of a spread, and limits
     outwards to half of one.
     """
-    least, most = _extremes(log)
+    least, most = extremes(log.observations, log.present)
     ordered, left_out = sample.double().sort(0).values, round(CONSTANTS.tail * len(sample))
     left_out = min(max(left_out, 3 * len(sample) // int(log.present.sum())), (len(sample) - 1) // 4)
     low, high = ordered[left_out], ordered[-1 - left_out]
@@ -86,13 +86,3 @@ def tame_rewards(log: Trajectories, monitor: Monitor) -> Trajectories:
             values[at] = sign * second
             log = log.but(rewards=values)
     return log
-
-
-def _extremes(log: Trajectories) -> tuple[Tensor, Tensor]:
-    ends = [
-        torch.stack(states.aminmax(dim=0))
-        for at in frame_blocks(log.observations)
-        if len(states := log.observations[at][log.present[at]])
-    ]
-    least, most = torch.cat(ends).double().aminmax(dim=0)
-    return least, most

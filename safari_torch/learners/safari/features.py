@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from safari_torch.embeddings.amounts import AmountKernel, AmountScale, as_mixture
+from safari_torch.embeddings.amounts import as_mixture
 from safari_torch.embeddings.deep import CurvedFeatures, Features
 from safari_torch.embeddings.encoder import NOISE, Inputs, Projection
 from safari_torch.embeddings.kernels import make_kernel
@@ -16,7 +16,7 @@ from safari_torch.learners.safari.network import Network
 from safari_torch.learners.safari.spillover import Spillover
 from safari_torch.learners.safari.study import SAMPLE, Study, coarse, some
 from safari_torch.policies.climbing import Climber
-from safari_torch.policies.modes import MODES, Modes
+from safari_torch.policies.modes import LEAST_REACH, Modes
 from safari_torch.policies.team import Representation
 from safari_torch.runtime.memory import by_blocks
 from safari_torch.runtime.seeding import stream
@@ -49,7 +49,8 @@ def describe(study: Study, network: Network) -> Described:
         encoder = encoder.but(neighbourhood=None)
     found = features(encoder.embedding, sample, network.trunk(sample))[:, 0]
     # Only the fixed kernel says what is familiar, as a network can map anything onto anything.
-    familiar = (features.kinds == 2) / (found.square().mean(0) + 1e-4)
+    scales = (features.kinds == 2) / (found.square().mean(0) + 1e-4)
+    familiar = scales.clone()
     representation = Representation(
         encoder=encoder,
         trunk=network.trunk,
@@ -73,13 +74,16 @@ def describe(study: Study, network: Network) -> Described:
     described, cloned = (table.unflatten(0, (frames, episodes)) for table in (described, cloned))
     if study.amounts is None:
         return Described(experience, representation, described, cloned)
-    experience, climber = _against_clone(experience, cloned[:-1], *study.amounts)
+    (scale, kernel), (turns, narrowing) = study.amounts, CONSTANTS.climbs[0]
+    climber = Climber(scale=scale, kernel=kernel, reach=0.0, turns=turns, narrowing=narrowing)
+    climber = climber.but(leverages=CONSTANTS.edge**2 * scales / experience.acted.sum())
+    experience, climber = _against_clone(experience, cloned[:-1], climber)
     spillover = Spillover.of(study, described[..., features.kinds == 1])
     return Described(experience, representation, described, cloned, climber, spillover)
 
 
 def _against_clone(
-    experience: Experience, cloned: Tensor, scale: AmountScale, kernel: AmountKernel
+    experience: Experience, cloned: Tensor, climber: Climber
 ) -> tuple[Experience, Climber]:
     """Code the amounts as their difference from the clone's mean, and measure their support.
 
@@ -89,21 +93,16 @@ def _against_clone(
     assert experience.amounts is not None
 
     def compared(outputs: Tensor, amounts: Tensor) -> tuple[Tensor, Tensor]:
-        modes, logged = Modes.of(outputs, scale), amounts.T[:, None]
-        return (kernel.plain(logged) - modes.usual(kernel))[:, 0].T @ kernel.mix, modes.judge(
-            logged
-        )[1][0]
+        modes = Modes.of(outputs, climber.scale)
+        remoteness = modes.judge(amounts.T[:, None])[1][0]
+        return climber.terms(amounts, modes.usual(climber.kernel)), remoteness
 
     terms, remoteness = by_blocks(compared, cloned.flatten(0, 2), experience.amounts.flatten(0, 2))
-    shape, (turns, narrowing) = experience.amounts.shape[:3], CONSTANTS.climbs[0]
+    shape = experience.amounts.shape[:3]
     logged = remoteness.view(shape).gather(2, experience.cells)[experience.acted]
-    # The clone of a smaller log is less sure of where the support ends.
-    covered = max(0.5, CONSTANTS.covered - CONSTANTS.caution / len(logged) ** 0.5)
-    rank = math.ceil(covered ** len(scale.low) * len(logged))
-    # The likeliest mode's own mean always has support.
-    reach = max(float(logged.kthvalue(rank).values), 2 * math.log(MODES))
-    climber = Climber(scale=scale, kernel=kernel, reach=reach, turns=turns, narrowing=narrowing)
-    return experience.coded(terms.unflatten(0, shape)), climber
+    rank = math.ceil(CONSTANTS.covered**climber.kernel.count * len(logged))
+    reach = max(float(logged.kthvalue(rank).values), LEAST_REACH)
+    return experience.coded(terms.unflatten(0, shape)), climber.but(reach=reach)
 
 
 def _fit_features(study: Study, network: Network, sample: Inputs) -> Features:

@@ -6,6 +6,7 @@ from torch.nn.functional import pad
 from safari_torch.embeddings.encoder import Inputs
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.experience import Experience
+from safari_torch.posteriors.ridge import least_squares
 
 
 def acts_alone(experience: Experience, inputs: Inputs) -> bool:
@@ -18,9 +19,8 @@ def acts_alone(experience: Experience, inputs: Inputs) -> bool:
     own = inputs.own.unflatten(0, experience.counts.shape[:2])[:-1, ..., : CONSTANTS.width]
     own, amounts = (x.take_along_dim(slots, 2)[acted].double() for x in (own, experience.amounts))
     terms = pad(torch.cat([own, own.square()], 1), (1, 0), value=1.0)
-    gram = terms.T @ terms + torch.eye(terms.shape[1], device=terms.device)
     left = amounts.new_zeros(*acted.shape, amounts.shape[1])
-    left[acted] = amounts - terms @ torch.linalg.solve(gram, terms.T @ amounts)
+    left[acted] = amounts - terms @ least_squares(terms, amounts)
     left = (left - left.sum(0) / acted.sum(0).clamp_min(1)[..., None]) * acted[..., None]
     chance = CONSTANTS.caution * (2 / experience.active.sum()).sqrt()
     return bool(

@@ -1,6 +1,5 @@
 """The default learner: team SAFARI with a deep kernel."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -21,11 +20,10 @@ from safari_torch.learners.safari.planners import AmountPlanner, LabelPlanner
 from safari_torch.learners.safari.planning import Planner, Row
 from safari_torch.learners.safari.reward import Reward
 from safari_torch.learners.safari.study import Study, study_log
-from safari_torch.learners.settings import check_effort, check_pessimism
+from safari_torch.learners.settings import check_effort, check_pessimism, check_weight
 from safari_torch.policies.head import PessimisticHead
 from safari_torch.policies.team import TeamPlan, TeamPolicy
 from safari_torch.policies.team_amounts import TeamAmountPolicy
-from safari_torch.runtime.errors import require
 from safari_torch.runtime.monitor import Logging, Monitor
 from safari_torch.runtime.seeding import stream
 
@@ -91,11 +89,7 @@ class Safari:
     def __post_init__(self) -> None:
         check_pessimism(self.beta, self.ridge, self.reward_range)
         check_effort(self.effort, self.discount)
-        weight = self.prior_weight
-        require(
-            weight is None or 0 <= weight < math.inf,
-            f"prior_weight must be 0 or more, not {weight}",
-        )
+        check_weight("prior_weight", self.prior_weight)
 
     def fit(self, log: Trajectories, monitor: Monitor | None = None) -> TeamPlan:
         """Learn a policy from `log`."""

@@ -115,9 +115,8 @@ class AmountPlanner(Planner):
             )
             amounts, contrast, width = climbed(landscape, head, theirs, given)
             if spillover is not None:
-                weights = (as_mixture(landscape.terms(amounts)) @ of_crowd).unflatten(
-                    0, shares.shape
-                )
+                codes = as_mixture(climber.terms(amounts, landscape.usual))
+                weights = (codes @ of_crowd).unflatten(0, shares.shape)
                 worth = Spillover(*map(own, spillover)).values(blocks, features, weights, shares)
                 contrast = contrast + worth.flatten()
             found = amounts, landscape.shares(amounts), contrast, width

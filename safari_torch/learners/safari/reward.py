@@ -1,5 +1,7 @@
 """The critic's model of the reward."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -88,10 +90,13 @@ class Reward:
 
     def _centred(self, weights: Tensor) -> Tensor:
         """Weights `[actions, D]` whose mean over the logged moves is 0."""
-        now = self.critic.now
-        sums = now.taken.flatten(0, 2).T @ now.features.flatten(0, 2)
-        mean = (weights * sums).sum() / now.heads.sum()
+        mean = (weights * self._mean_move).sum()
         return weights - pad(mean[None], (0, weights.shape[1] - 1))
+
+    @cached_property
+    def _mean_move(self) -> Tensor:
+        now = self.critic.now
+        return now.taken.flatten(0, 2).T @ now.features.flatten(0, 2) / now.heads.sum()
 
     def _contrast(self, weights: Tensor) -> Tensor:
         """The mean square of the logged actions' differences from the log's mix."""

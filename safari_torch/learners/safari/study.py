@@ -1,7 +1,7 @@
 """From a log to what its agents saw. The default learner and the baselines all start here."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from gpytorch.kernels import Kernel
@@ -16,7 +16,7 @@ from safari_torch.embeddings.kernels import resolve_kernel
 from safari_torch.embeddings.layers import Readout
 from safari_torch.embeddings.scaling import sample_states
 from safari_torch.learners.constants import CONSTANTS
-from safari_torch.learners.safari.budget import affordable
+from safari_torch.learners.safari.affording import affordable
 from safari_torch.learners.safari.cleaning import scale_amounts, scale_states, tame_rewards
 from safari_torch.learners.safari.experience import Experience
 from safari_torch.learners.safari.independence import acts_alone
@@ -33,6 +33,11 @@ from safari_torch.runtime.seeding import stream
 SAMPLE = 4096
 
 
+class Amounts(NamedTuple):
+    scale: AmountScale
+    kernel: AmountKernel
+
+
 @dataclass(frozen=True)
 class Study:
     log: Trajectories  # The part that is used, on the device
@@ -43,7 +48,7 @@ class Study:
     generator: torch.Generator  # On the device, for whatever follows
     is_deep: bool
     learned: int  # How many learned features the log can bear
-    amounts: tuple[AmountScale, AmountKernel] | None
+    amounts: Amounts | None
 
     @property
     def width(self) -> int:
@@ -125,7 +130,7 @@ def study_log(
     seen, amounts = Inputs(*inputs), None
     if log.has_amounts:
         scale = AmountScale.fit(whole).to(log.device)
-        amounts = scale, AmountKernel.fit(scale(sample_amounts(log)).clamp(-1, 1))
+        amounts = Amounts(scale, AmountKernel.fit(scale(sample_amounts(log)).clamp(-1, 1)))
         experience = replace(experience, amounts=scale_amounts(log, experience, scale, monitor))
         if experience.confounds_periods:
             experience = replace(experience, acts_alone=acts_alone(experience, seen))
