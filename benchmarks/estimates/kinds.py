@@ -94,7 +94,7 @@ def _own(name, runs, make, *arguments, learner="default", plain=True, **options)
 
 def _episodic(name, modules, sealed):
     pairs = [pair for pair in PAIRS.values() if not pair.is_table and pair.sealed == sealed]
-    pairs = [pair for pair in pairs if not pair.name.startswith("amounts")]
+    pairs = [pair for pair in pairs if not pair.name.startswith(("amounts", "budgets"))]
     return Kind(
         name, [pair for pair in pairs if any(m in pair.make.__module__ for m in modules)], 3
     )
@@ -141,6 +141,13 @@ KINDS = (
     _own("amounts: no effect, habit", 10, FaintPrices, 0, 1.5, plain=False, sealed=True),
     _exam("amounts: pumps on a well", 3),
     _exam("amounts: bakeries", 3),
+    _exam("budgets: outreach, 200 people", 5),
+    _exam("budgets: a year of 200", 10),
+    _exam("budgets: coaching", 5),
+    _exam("budgets: mechanics", 5),
+    _exam("budgets: clinic", 5),
+    _exam("budgets: crews", 5),
+    _exam("budgets: donors", 5),
 )
 
 

@@ -21,7 +21,7 @@ def trial(kind, pair, seed, rivalled):
 
     def judge():
         log, began = sitting.log, time.perf_counter()
-        found = cross_fit(ours.LEARNERS[kind.learner](seed=seed, device="cpu"), log, policy)
+        found = cross_fit(ours.made(sitting, kind.learner), log, policy)
         return found.metrics() | {"seconds": time.perf_counter() - began}
 
     def kept(name, compute):
@@ -31,7 +31,7 @@ def trial(kind, pair, seed, rivalled):
     run["truth"] = kept("truth", lambda: true_gain(sitting, policy, fit["return"]))
     if kind.plain:
         run["two-way"] = kept("two-way", lambda: rivals.two_way(sitting.log, policy))
-    if rivalled and not sitting.log.has_amounts:
+    if rivalled and not sitting.log.has_amounts and policy.budget is None:
         run["FQE"] = kept("FQE", lambda: rivals.fitted_q(sitting, policy))
         run["IS"] = kept("IS", lambda: rivals.importance_sampling(sitting, policy))
     figures = (run.get(key) for key in ("truth", "gain_low", "gain", "gain_high", "FQE", "IS"))

@@ -10,7 +10,7 @@ from pathlib import Path
 os.environ["OMP_NUM_THREADS"] = "1"
 sys.path[0] = str(Path(__file__).parents[1])
 
-from exam.marking import COLUMNS, mark, table  # noqa: E402
+from exam.marking import COLUMNS, RANKINGS, mark, table  # noqa: E402
 from exam.pairs import PAIRS  # noqa: E402
 
 
@@ -20,15 +20,19 @@ def main():
     parser.add_argument("--quick", action="store_true", help="a few open pairs, with one seed")
     parser.add_argument("--sealed", action="store_true", help="add them, once defaults are frozen")
     parser.add_argument("--seeds", type=int, nargs="+", help="by default 1 2 3; tune on 100 and up")
-    parser.add_argument("--columns", nargs="+", choices=COLUMNS, default=COLUMNS)
+    parser.add_argument("--columns", nargs="+", choices=[*COLUMNS, *RANKINGS, "bound"])
     parser.add_argument("--settings", type=json.loads, default={}, help="""as '{"beta": 0}'""")
     parser.add_argument("--device", default="cpu", help="for our fits; all play is on the CPU")
     parser.add_argument("--jobs", type=int, default=os.process_cpu_count())
     wanted = parser.parse_args()
+    # Other learners know nothing of budgets, so those pairs have peers and a table of their own.
+    are_budgets = bool(wanted.names) and all(name.startswith("budgets") for name in wanted.names)
+    columns = wanted.columns or (("default", "log", *RANKINGS[:3]) if are_budgets else COLUMNS)
     pairs = [
         pair
         for pair in PAIRS.values()
         if (pair.quick or not wanted.quick)
+        and pair.name.startswith("budgets") == are_budgets
         and (wanted.sealed or not pair.sealed)
         and any(name in pair.name for name in wanted.names or [""])
     ]
@@ -36,7 +40,7 @@ def main():
     with ProcessPoolExecutor(wanted.jobs) as pool:
         marks = {
             pair.name: [
-                pool.submit(mark, pair.name, seed, wanted.columns, wanted.settings, wanted.device)
+                pool.submit(mark, pair.name, seed, columns, wanted.settings, wanted.device)
                 for seed in seeds
             ]
             for pair in pairs

@@ -5,12 +5,13 @@ import sys
 import numpy as np
 from scipy.stats import trim_mean
 
-from exam import ours, peer
+from exam import ours, peer, rankings
 from exam.pairs import PAIRS
 from exam.sitting import Sitting
 
 COLUMNS = ("default", "log", "cloning", "CQL", "d3rlpy")
 PEERS = ("cloning", "CQL", "d3rlpy")
+RANKINGS = ("Whittle", "uplift", "top-k of Q", "fixed order")  # For pairs with a budget
 
 
 def mark(name, seed, columns, settings, device):
@@ -19,6 +20,10 @@ def mark(name, seed, columns, settings, device):
     for column in columns:
         if column == "log":
             found = {"return": sitting.yardsticks["log"]}
+        elif column in RANKINGS:
+            found = rankings.result(sitting, column)
+        elif column == "bound":
+            found = {"return": sitting.task.upper_bound()}
         elif column == "d3rlpy":
             found = peer.result(sitting)
         else:

@@ -13,6 +13,8 @@ from safari_torch.baselines.conservative import ConservativeQ
 from safari_torch.baselines.td3bc import TD3BC
 from safari_torch.runtime.monitor import Monitor
 
+from exam import budgets
+
 LEARNERS = {"default": Safari, "cloning": Cloning, "CQL": ConservativeQ, "TD3+BC": TD3BC}
 
 
@@ -36,14 +38,18 @@ class Notes(Monitor):
         self.notes.append(text)
 
 
+def made(sitting, learner, device="cpu", **settings):
+    """The default learner is told the task's budget."""
+    limits = budgets.settings(sitting.task) if learner == "default" else {}
+    return LEARNERS[learner](seed=sitting.seed, device=device, **limits | settings)
+
+
 def result(sitting, learner, device="cpu", **settings):
     stored = name(learner, device, **settings)
 
     def fit():
         log, monitor, began = sitting.log, Notes(), time.perf_counter()
-        policy = (
-            LEARNERS[learner](seed=sitting.seed, device=device, **settings).fit(log, monitor).cpu()
-        )
+        policy = made(sitting, learner, device, **settings).fit(log, monitor).cpu()
         seconds = time.perf_counter() - began
         policy.save(sitting.folder / stored, overwrite=True)
         return {"seconds": seconds, "return": sitting.return_of(policy), "notes": monitor.notes}

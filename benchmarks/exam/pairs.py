@@ -6,7 +6,7 @@ from functools import partial
 
 from safari_torch import envs
 
-from exam import amounts, crowds, endings, episodic, outside, tables
+from exam import amounts, budgets, crowds, endings, episodic, outside, tables
 
 
 @dataclass(frozen=True)
@@ -24,11 +24,23 @@ class Pair:
     spoil: Callable | None = None
 
 
-def table(name, make, *arguments, sealed=False, quick=False, spoil=None, **options):
+def table(
+    name,
+    make,
+    *arguments,
+    log="medium",
+    played=20,
+    sealed=False,
+    quick=False,
+    spoil=None,
+    **options,
+):
     def seeded(seed):
         return make(seed, *arguments, **options)
 
-    return Pair(name, seeded, played=20, sealed=sealed, quick=quick, is_table=True, spoil=spoil)
+    return Pair(
+        name, seeded, log, played=played, sealed=sealed, quick=quick, is_table=True, spoil=spoil
+    )
 
 
 PAIRS = {
@@ -64,6 +76,20 @@ PAIRS = {
         table("amounts: competing prices", amounts.Prices, quick=True),
         table("amounts: fertiliser", amounts.Fertiliser, quick=True),
         Pair("amounts: spread, random", amounts.Spread, "random", 8000, 400),
+        Pair("budgets: outreach, 200 people", envs.Outreach, "random", 30, 200, quick=True),
+        Pair("budgets: outreach, 1,000 people", partial(envs.Outreach, 1000), "medium", 30, 40),
+        Pair("budgets: outreach, 10,000 people", partial(envs.Outreach, 10_000), "random", 30, 4),
+        table(
+            "budgets: a year of 200",
+            budgets.outreach_year,
+            200,
+            log="random",
+            played=10,
+            quick=True,
+        ),
+        table("budgets: a year of 10,000", budgets.outreach_year, 10_000, log="random", played=1),
+        Pair("budgets: coaching", partial(budgets.Coaching, 1000, 16), "random", 30, 20),
+        Pair("budgets: mechanics", partial(budgets.Mechanics, 100, 30), "random", 40),
         table("shops by habit, heavy tails", tables.Shops, "habit", True, sealed=True),
         table("shops on holidays", tables.Shops, "holidays", sealed=True),
         table("shops by whole days", tables.Shops, "days", sealed=True),
@@ -80,5 +106,8 @@ PAIRS = {
         table("amounts: adverts", amounts.Adverts, sealed=True),
         Pair("amounts: pumps on a well", amounts.Pumps, "habits", 300, sealed=True),
         Pair("amounts: bakeries", amounts.Bakeries, "random", 150, sealed=True),
+        Pair("budgets: clinic", partial(budgets.Clinic, 300, 20), "random", 30, 60, sealed=True),
+        Pair("budgets: crews", partial(budgets.Crews, 400, 24), "medium", 20, 40, sealed=True),
+        table("budgets: donors", budgets.Donors, log="random", played=4, sealed=True),
     )
 }

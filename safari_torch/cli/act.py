@@ -17,10 +17,13 @@ def main() -> None:
         "safari-act", description="Recommend an action for each agent.", epilog=words.TABLE_HELP
     )
     words.add_policy_arguments(parser)
+    words.add_budget_arguments(parser)
     parser.add_argument("states", type=Path, help="a table with a row for every agent")
     parser.add_argument("out", type=Path, help="a .csv, .tsv or .parquet file to write")
     parser.add_argument("--step", type=int, help="counted from 0; by default the step column")
-    parser.add_argument("--seed", type=int, default=0, help="for a policy that splits like agents")
+    parser.add_argument(
+        "--seed", type=int, help="for ties, and for a policy that splits like agents"
+    )
     parser.add_argument(
         "--allocate", action="store_true", help="round each split across agents; do not sample"
     )

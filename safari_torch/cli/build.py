@@ -14,11 +14,11 @@ from safari_torch.baselines.conservative import ConservativeQ
 from safari_torch.baselines.online.learners import METHODS, Online
 from safari_torch.baselines.td3bc import TD3BC
 from safari_torch.cli.cache import trained
-from safari_torch.cli.words import TABLE_KEYS
+from safari_torch.cli.words import TABLE_KEYS, read_pairs
 from safari_torch.data.labels import Labels
 from safari_torch.data.load import load_trajectories
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.envs import Epidemic, Fleet, Linear, Navigation, Regulator, Simulator
+from safari_torch.envs import Epidemic, Fleet, Linear, Navigation, Outreach, Regulator, Simulator
 from safari_torch.envs.actors import Actor, View, follow
 from safari_torch.learners.paper import PaperSafari
 from safari_torch.learners.safari.learner import Safari
@@ -37,6 +37,7 @@ TASKS: dict[str, Any] = {
     "linear": Linear,
     "fleet": Fleet,
     "regulator": Regulator,
+    "outreach": Outreach,
 }
 KERNEL_LEARNERS: dict[str, Any] = {"safari": Safari, "paper": PaperSafari}
 BASELINES: dict[str, Any] = {"bc": Cloning, "cql": ConservativeQ, "td3bc": TD3BC}
@@ -135,6 +136,9 @@ def build_learner(config: Config, device: torch.device) -> AnyLearner:
         }
         return Online(algo["name"], **own, seed=config["seed"])
     settings = {**_settings(algo), "seed": config["seed"], "device": device}
+    for key in ("budget", "prices"):
+        if isinstance(given := settings.get(key), str):
+            settings[key] = read_pairs(f"algo.{key}", given)
     if algo["name"] in KERNEL_LEARNERS:
         settings.update(kernel=_kernel(kernel), lengthscale=kernel["lengthscale"])
     return _choose("algo", algo, KERNEL_LEARNERS | BASELINES)(**settings)

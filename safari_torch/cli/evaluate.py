@@ -28,6 +28,7 @@ def main() -> None:
         "safari-eval", description="Evaluate a saved policy.", epilog=EXAMPLES
     )
     words.add_policy_arguments(parser)
+    words.add_budget_arguments(parser)
     parser.add_argument("log", nargs="?", help="another log; the same as data.path=LOG")
     parser.add_argument("--json", action="store_true", help="print the figures as JSON")
     arguments, settings = words.parse(parser)
@@ -94,6 +95,8 @@ def _evaluate(arguments: argparse.Namespace, request: _Request) -> dict[str, Any
     policy = open_policy(arguments, device)
     simulator, log = build_simulator(env, policy.device), None
     stored = read_json(arguments.run, "metrics.json")
+    if arguments.budget or arguments.spend is not None:  # Its estimate was for another budget.
+        stored = {}
     options = data | {"ongoing": policy.horizon is None} if data.get("ongoing") is None else data
     if path is not None:
         log = load_trajectories(Path(path), like=policy.labels, **options)

@@ -13,6 +13,7 @@ FILES = ("policy.onnx", "policy.pt2")
 def main() -> None:
     parser = argparse.ArgumentParser("safari-export", description=f"Write {' and '.join(FILES)}.")
     words.add_policy_arguments(parser)
+    words.add_budget_arguments(parser)
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="by default the run folder")
     parser.add_argument(
         "--allow-worse", action="store_true", help="even if judged worse than its log, or not yet"
@@ -37,4 +38,5 @@ def main() -> None:
         ("features", ", ".join(labels.features)),
         ("actions" if labels.bounds is None else "amounts", ", ".join(labels.actions)),
     ]
+    lines += [("budget", policy.budget.words)] if policy.budget else []
     print(aligned(lines))

@@ -29,6 +29,8 @@ from safari_torch.evaluation.theory.instruments import measure
 from safari_torch.learners.paper import PaperSafari, check_episodes
 from safari_torch.learners.protocol import Learner
 from safari_torch.learners.safari.affording import most_bytes_per_move
+from safari_torch.learners.safari.capacity import check_budget
+from safari_torch.learners.safari.learner import Safari
 from safari_torch.learners.settings import is_open_ended, resolve_horizon
 from safari_torch.policies.policy import Policy
 from safari_torch.policies.saving import store_verdict
@@ -161,6 +163,8 @@ class Job:
         )
         if self.simulator is not None:
             log, self.simulator = matched(log, self.simulator), self.simulator.cut_to(horizon)
+        if isinstance(self.learner, Safari):
+            check_budget(self.learner.limits(log), log)
         self.log = log
 
     def _fit(self, board: Monitor) -> Policy:

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from typing import TYPE_CHECKING
 
+from safari_torch.cli.words import read_pairs
 from safari_torch.runtime.errors import PolicyError, import_named
 from safari_torch.runtime.runs import stored_verdict
 
@@ -19,7 +20,11 @@ def open_policy(arguments: Namespace, device: str = "cpu") -> Policy:
     from safari_torch.policies.loading import load_policy
 
     kernel = arguments.kernel and import_named("--kernel", arguments.kernel)
-    return load_policy(arguments.run, kernel=kernel, device=device)
+    policy = load_policy(arguments.run, kernel=kernel, device=device)
+    caps, spend = (getattr(arguments, name, None) for name in ("budget", "spend"))
+    if caps is None and spend is None:
+        return policy
+    return policy.within(caps and read_pairs("--budget", ",".join(caps)), spend=spend)
 
 
 def check_not_worse(arguments: Namespace) -> None:

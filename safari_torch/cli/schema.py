@@ -56,6 +56,14 @@ class RegulatorConfig:
 
 
 @dataclass
+class OutreachConfig:
+    name: str = "outreach"
+    n_agents: int = 200
+    horizon: int = 20
+    calls: float = 0.1
+
+
+@dataclass
 class PettingZooConfig:
     name: str = "pettingzoo"
     factory: str = MISSING
@@ -114,6 +122,9 @@ class SafariConfig:
     mean_field: bool = True
     control_variate: bool = True
     effort: float = 1.0
+    budget: Any = None
+    prices: Any = None
+    spend: float | None = None
 
 
 @dataclass
@@ -208,6 +219,7 @@ ENVS: dict[str, Any] = {
     "linear": LinearConfig,
     "fleet": FleetConfig,
     "regulator": RegulatorConfig,
+    "outreach": OutreachConfig,
     "pettingzoo": PettingZooConfig,
     "none": NoEnvConfig,
 }
@@ -231,6 +243,8 @@ def with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
     added: dict[str, Any] = {"eval": asdict(EvalConfig())}
     if stored.get("data", {}).get("name") == "file":
         added["data"] = asdict(TableOptions())
+    if stored.get("algo", {}).get("name") == "safari":
+        added["algo"] = asdict(SafariConfig())
 
     def merged(defaults: Any, given: Any) -> Any:
         if not (isinstance(defaults, dict) and isinstance(given, dict)):

@@ -32,6 +32,7 @@ OPEN_KEYS = ("env.kwargs.",)
 # Keys whose values are names, which may hold brackets or letters that Hydra wants quoted.
 NAME_KEYS = ("data.columns.", "data.sheet", "eval.known_before")
 TEXT_KEYS = (*NAME_KEYS, "data.path", "data.date_format", "hydra.run.dir", "hydra.sweep.dir")
+BY_ACTION_KEYS = ("algo.budget", "algo.prices")
 GPUS, GIVEN_GPUS = "CUDA_VISIBLE_DEVICES", "SAFARI_GIVEN_GPUS"
 HELP = {"-h", "--help"}
 PLUG_INS = {
@@ -103,6 +104,9 @@ def respelled(word: str) -> str:
     if word.startswith(OPEN_KEYS):
         return f"++{word}"
     key, _, text = word.partition("=")
+    if key.lstrip("+") in BY_ACTION_KEYS and text != "null" and "},{" not in text:
+        # Hydra's keys cannot hold every label, so the pairs go as text.
+        return f"{key}={QuotedString(text.replace('${', r'\${'), Quote.single).with_quotes()}"
     if key == "data.columns" and not text.startswith("{"):
         key = "data.columns.file"
     if (

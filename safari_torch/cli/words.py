@@ -3,6 +3,7 @@
 import argparse
 import functools
 import io
+import math
 import re
 import sys
 from collections.abc import Callable
@@ -124,6 +125,29 @@ def named_files(options: dict[str, Any]) -> list[Path]:
     """The files that `reader_options` name."""
     file = options.get("columns", {}).get("file")
     return [Path(file)] if isinstance(file, str) else []
+
+
+def read_pairs(key: str, text: str) -> dict[str, float]:
+    """`call=25` or `{call:25,visit:10%}`, as numbers by label."""
+    found = {}
+    for item in read_value(f"[{text.strip().removeprefix('{').removesuffix('}')}]"):
+        match = re.fullmatch(r"(.+)[=:]\s*([^=:%]+)(%?)", item)
+        try:
+            name, number, percent = match.groups() if match else ()
+            size = float(number) / (100 if percent else 1)
+        except ValueError as error:
+            raise SettingError(f"{key} takes ACTION=NUMBER, such as call=25, not {item}") from error
+        name = read_value(name)
+        require(name not in found, f"{key} names {name!r} twice")
+        found[name] = math.inf if percent and size >= 1 else size
+    return found
+
+
+def add_budget_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--budget", action="append", metavar="ACTION=N", help="another cap: a count, or a share"
+    )
+    parser.add_argument("--spend", type=float, help="another purse for one step")
 
 
 def add_policy_arguments(parser: argparse.ArgumentParser) -> None:

@@ -208,6 +208,11 @@ class Trajectories:
         moves, mark = (acted[..., None], torch.nan) if self.has_amounts else (acted, -1)
         return self.but(actions=self.actions.where(moves, mark), present=starts | arrivals)
 
+    @property
+    def is_one_by_one(self) -> bool:
+        """Whether each decision stands alone, so that only all of them are a population."""
+        return self.n_steps == self.n_agents == 1
+
     def one_by_one(self) -> Trajectories:
         """Each move as a decision of its own, after which nothing follows."""
         if self.rewards.ndim == 2 and int(self.heads.max()) > 1:

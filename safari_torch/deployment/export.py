@@ -44,6 +44,7 @@ def export(policy: Policy, onnx: str | os.PathLike[str], program: str | os.PathL
 
     They take `observations` `[batch, agents, features]`, `step` (int64, no axes), `present`
     `[batch, agents]` and `legal` `[batch, agents, actions]`, and return `probabilities`.
+    With a budget, those are 0 or 1, and ties fall at random inside.
     For amounts they take no `legal`, and return `actions`.
     Each is loaded again and compared with the policy first.
     """
@@ -117,6 +118,8 @@ def _verify(policy: Policy, onnx: Path, program: Path) -> None:
         wanted = policy.act(states, step, present=present)
         span = 2 * next(x for x in policy.modules() if isinstance(x, AmountScale)).radius.cpu()
     else:
+        if policy.budget is not None:  # So that it can be met, and binds
+            legal = legal | (policy.budget.uses(luck).sum(0) == 0)
         wanted = policy.probabilities(states, step, present=present, legal=legal)
         inputs.append(legal)
     named = {name: values.numpy() for name, values in zip(INPUTS, inputs, strict=False)}
@@ -129,7 +132,8 @@ def _verify(policy: Policy, onnx: Path, program: Path) -> None:
         cause = str(error).strip().splitlines()[0]
         raise PolicyError(f"the export does not run, so it was not written: {cause}") from error
     for name, found in answers.items():
-        if not ((found - wanted) / span)[present].abs().sum(-1).mean() <= TOLERANCE:
+        errors = found - wanted if policy.budget is None else 2 * found * (wanted == 0)
+        if not (errors / span)[present].abs().sum(-1).mean() <= TOLERANCE:
             raise PolicyError(f"the {name} acts otherwise than the policy, so it was not written")
 
 
@@ -156,8 +160,13 @@ class _Exported(nn.Module):
 class _Chances(_Exported):
     def forward(self, observations: Tensor, step: Tensor, present: Tensor, legal: Tensor) -> Tensor:
         states, step, present = self.padded(observations, step, present)
-        advice = self.policy.advice(states, step, present, pad(legal, (0, 0, 0, 1)))
-        return advice.probabilities[:, :-1].float()
+        query = states, step, present, pad(legal, (0, 0, 0, 1))
+        if self.policy.budget is None:
+            return self.policy.advice(*query).probabilities[:, :-1].float()
+        # Agents that drew from chances alone could pass the budget, so the export draws for them.
+        wishes = self.policy.wishes(*query)[1]
+        actions = wishes.served(torch.rand_like(wishes.preference, dtype=torch.float32))
+        return (actions[:, :-1, None] == torch.arange(self.policy.n_actions)).float()
 
 
 class _Amounts(_Exported):

@@ -1,5 +1,6 @@
 """Recommended actions for a table of current states."""
 
+import secrets
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from safari_torch.data.table.roles import listed
 from safari_torch.data.table.rows import Rows
 from safari_torch.data.table.text import NUMBER
 from safari_torch.policies.amounts import AmountPolicy
+from safari_torch.policies.head import at_actions
 from safari_torch.policies.policy import Policy
 from safari_torch.runtime.errors import LogError, require
 from safari_torch.runtime.seeding import allocate as allocate_shares
@@ -25,7 +27,7 @@ def recommend(
     states: Any,
     step: int | None = None,
     *,
-    seed: int = 0,
+    seed: int | None = None,
     allocate: bool = False,
     number_agents: bool = False,
     **options: Any,
@@ -37,13 +39,14 @@ def recommend(
 
     Args:
         step: Counted from 0. An episodic policy otherwise reads the table's step column.
+        seed: Of all draws. By default it is 0, but ties within a budget fall anew at each call.
         allocate: Round each split across like agents, instead of sampling each.
         number_agents: Number the rows from 0, if the table has no agent column.
         options: As for `load_trajectories`.
 
     Returns:
         The columns `agent, action, probability, q, uncertainty, unfamiliar`. Amounts stand in
-        place of `action`, each under its own name.
+        place of `action`, each under its own name. With a budget, `priority` and `rank` follow.
     """
     labels = policy.labels
     options.pop("ongoing", None)
@@ -66,24 +69,34 @@ def recommend(
             )
         groups, steps = _populations(rows, policy, step)
 
-    generator = stream(seed, "act")
+    # The same luck at each call would favour the same rows for ever.
+    generator = stream(secrets.randbits(63) if seed is None and policy.budget else seed or 0, "act")
 
     def advised(members: np.ndarray, at: int | None) -> list[torch.Tensor]:
-        chances, q, doubt, unfamiliar = policy.advise(
-            torch.from_numpy(features[members]), at, legal=legal[members]
-        )
-        if isinstance(policy, AmountPolicy):  # Its first answer is the amounts, which are certain.
-            return [chances, torch.ones_like(q), q, doubt, unfamiliar]
-        actions = (allocate_shares if allocate else draw)(chances, generator)
-        chosen = (values.gather(1, actions[:, None])[:, 0] for values in (chances, q, doubt))
-        return [actions, *chosen, unfamiliar]
+        states, places = torch.from_numpy(features[members]), []
+        if policy.budget is not None:
+            (_, q, doubt, unfamiliar), wishes = policy.wish(states, at, None, legal[members])
+            actions, *places = (part[0] for part in wishes.queue(generator))
+            chances = wishes.chances()[0]
+        else:
+            chances, q, doubt, unfamiliar = policy.advise(states, at, legal=legal[members])
+            if isinstance(policy, AmountPolicy):  # Its first answer is the amounts.
+                return [chances, torch.ones_like(q), q, doubt, unfamiliar]
+            actions = (allocate_shares if allocate else draw)(chances, generator)
+        return [
+            actions,
+            *(at_actions(x, actions) for x in (chances, q, doubt)),
+            unfamiliar,
+            *places,
+        ]
 
     columns, order = map(advised, groups, steps, strict=True), np.concatenate(groups).argsort()
-    picks, chances, q, doubt, unfamiliar = (
-        torch.cat(parts).numpy()[order] for parts in zip(*columns, strict=True)
+    picks, chances, q, doubt, unfamiliar, *places = (
+        torch.cat(parts).cpu().numpy()[order] for parts in zip(*columns, strict=True)
     )
     figures = {"probability": chances, "q": -q if labels.cost else q}
     figures |= {"uncertainty": doubt, "unfamiliar": unfamiliar}
+    figures |= dict(zip(("priority", "rank"), places, strict=False))
     named = [*keys.items(), *_actions(labels, picks).items(), *figures.items()]
     return pa.table([cells for _, cells in named], [name for name, _ in named])
 

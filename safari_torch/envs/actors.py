@@ -67,9 +67,10 @@ def follow(policy: Any) -> Actor:
             count = len(view.space.low)
             require(amounts.shape == view.legal.shape, f"the policy must give {count} amounts")
             return amounts
-        chances = policy.probabilities(
-            view.observations, step=view.step, present=view.present, legal=view.legal
-        )
+        query = {"step": view.step, "present": view.present, "legal": view.legal}
+        if getattr(policy, "budget", None) is not None:  # Agents that drew alone would pass it.
+            return policy.act(view.observations, generator=generator, **query).clamp_min(0)
+        chances = policy.probabilities(view.observations, **query)
         return draw(torch.as_tensor(chances, device=view.legal.device), generator)
 
     return act

@@ -11,12 +11,16 @@ from safari_torch.data.fingerprints import seen_steps
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.evaluation.verdict import context
 from safari_torch.evaluation.verdict.asking import ask
+from safari_torch.evaluation.verdict.curves import Ends, curves
 from safari_torch.evaluation.verdict.errors import Term, clustered
 from safari_torch.evaluation.verdict.gain import Gain
 from safari_torch.evaluation.verdict.interval import Interval
 from safari_torch.evaluation.verdict.optimism import Optimism, optimism
 from safari_torch.evaluation.verdict.panel import Panel, group_means
 from safari_torch.evaluation.verdict.placebos import filled_in_later, misfit_propensities
+from safari_torch.evaluation.verdict.populations import for_log
+from safari_torch.evaluation.verdict.opinions import Opinions
+from safari_torch.learners.constants import CONSTANTS
 from safari_torch.policies.policy import Policy
 from safari_torch.runtime.errors import LogError, SafariError, TooLargeError, require
 from safari_torch.runtime.monitor import Monitor
@@ -25,6 +29,7 @@ FEWEST_REWARDS = 60
 MOST_UNSEEN = 0.1
 ASSUMPTION = "This assumes that the log holds all that its decisions relied on."
 RANDOMISED = "This assumes that the logged propensities are right."
+UNCOUPLED = " It also assumes that agents affect each other only through the budget."
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class Estimate:
     checks: dict[str, str | None] = field(default_factory=dict)
     comparison: dict[str, Any] | None = None
     sensitivity: dict[str, Any] | None = None
+    budgets: list[dict[str, Any]] = field(default_factory=list)
 
     def metrics(self) -> dict[str, Any]:
         """The figures as `metrics.json` holds them."""
@@ -83,8 +89,7 @@ def cross_fit(
                 flattery = optimism(learner, found)
             except SafariError as cause:
                 raise _NoInterval(f"the learner cannot fit half of the log: {cause}.") from cause
-        interval.discount(found, flattery, int(log.heads.sum()))
-        return _conclude(found, interval, log)
+        return _conclude(found, interval, log, policy, flattery)
     except _NoInterval as why:
         return _no_interval(why)
 
@@ -108,7 +113,7 @@ def estimate(
             raise FittedLogError("the policy was fitted on all of this log, so it cannot judge it")
         log = log.only(~seen[..., None])
     try:
-        found = _conclude(*_judged(policy, log, seed, known_before), log)
+        found = _conclude(*_judged(policy, log, seed, known_before), log, policy)
     except _NoInterval as why:
         found = _no_interval(why)
     note = f" It leaves out {int(seen.sum())} steps that the policy was fitted on."
@@ -140,11 +145,13 @@ def _judged(
             "the propensities do not fit the actions. Each must be the chance of its own row's "
             "action. If the column means something else, list it in data.columns.ignore."
         )
-    opinions = ask(policy, panel)
+    opinions = ask(for_log(policy, log), panel)
     if (unseen := opinions.unseen) > MOST_UNSEEN:
         raise _NoInterval(f"the log hardly ever shows {unseen:.0%} of the policy's choices.")
     found = Gain(panel, opinions)
-    if panel.compares_periods and not found.is_coupled:
+    is_held = opinions.rationed is not None and panel.sees_teams and _keeps_shares(opinions)
+    is_held = is_held and not found.needs_others(found.sieve.of_crowd)
+    if (panel.compares_periods or is_held) and not found.is_coupled:
         # Luck shows so little of that, that allowing for it would hide any gain.
         panel.sees_teams = False
         found = Gain(panel, opinions)
@@ -157,13 +164,36 @@ def _judged(
     return found, Interval.of(found)
 
 
+def _keeps_shares(opinions: Opinions) -> bool:
+    """Whether the policy takes no action much more often than some logged team did."""
+    active = opinions.panel.experience.active.flatten()
+    logged = opinions.taken.sum(1)[active]
+    most = (logged / logged.sum(1, True)).amax(0)
+    chosen = opinions.chances.flatten(0, 1)[opinions.panel.slot].mean(0)
+    return bool((chosen <= CONSTANTS.overuse * most).all())
+
+
 @torch.no_grad()
-def _conclude(found: Gain, interval: Interval, log: Trajectories) -> Estimate:
+def _conclude(
+    found: Gain,
+    interval: Interval,
+    log: Trajectories,
+    policy: Policy,
+    flattery: Optimism | None = None,
+) -> Estimate:
     panel = found.panel
-    least, most = (panel.experience.unit * end for end in found.possible)
-    gain, low, high = (
-        min(max(x, least), most) for x in (interval.gain, interval.low, interval.high)
-    )
+
+    def ends_of(gain: Gain, interval: Interval | None = None) -> Ends:
+        interval = interval or Interval.of(gain)
+        if flattery is not None:
+            interval.discount(gain, flattery, int(log.heads.sum()))
+        least, most = (panel.experience.unit * end for end in gain.possible)
+        middle, low, high = (
+            min(max(x, least), most) for x in (interval.gain, interval.low, interval.high)
+        )
+        return middle, low, high
+
+    gain, low, high = own = ends_of(found, interval)
     level = float((log.step_weights(panel.experience.horizon) * log.team_rewards).sum())
     rewards = panel.experience.rewards[panel.kept]
     scatter = Term(panel.rows, panel.weights, rewards - group_means(rewards, found.steps))
@@ -177,6 +207,7 @@ def _conclude(found: Gain, interval: Interval, log: Trajectories) -> Estimate:
         f"(90% interval {ends[0]:+.3g} to {ends[1]:+.3g}). "
         + "".join(f"The interval is wider because {finding}. " for finding in failed)
         + (ASSUMPTION if log.propensities is None else RANDOMISED)
+        + UNCOUPLED * (policy.budget is not None and not panel.sees_teams)
     )
     return Estimate(
         level + gain,
@@ -192,6 +223,7 @@ def _conclude(found: Gain, interval: Interval, log: Trajectories) -> Estimate:
         checks={"late columns": None} | interval.checks,
         comparison=_comparison(found, gain),
         sensitivity=_sensitivity(found, max(low, -high)),
+        budgets=curves(found, own, ends_of, policy.budget.limits) if policy.budget else [],
     )
 
 

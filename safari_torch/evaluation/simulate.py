@@ -90,7 +90,8 @@ class Evaluator:
         return 100 * (episode_return - self._random_return) / (best - self._random_return)
 
     def _return_of(self, policy: Playable) -> tuple[float, float | None]:
-        exact = None if self.vote else self.simulator.exact_return(policy)
+        is_joint = self.vote or getattr(policy, "budget", None) is not None
+        exact = None if is_joint else self.simulator.exact_return(policy)
         if exact is not None:
             return exact, 0.0
         actor = voting(follow(policy)) if self.vote else follow(policy)

@@ -60,6 +60,11 @@ class Constants:
     backup_climbs: tuple[tuple[int, float], ...] = ((2, 1 / 3), (6, 0.6))
     turns: tuple[int, ...] = (8, 48, 256)  # Of a split's ascent: in backups, from and to; to act
     split_work: int = 300_000_000  # Backups take fewer turns past so many choices in all.
+    sweeps: tuple[int, int] = (48, 384)  # Towards a budget's prices: episodic, and ongoing
+    repricings: int = 2  # Each is followed by a new plan.
+    overuse: float = (
+        1.5  # An action used so many times more than the log ever did may have a limit.
+    )
     habit: float = 0.05  # Surprises that repeat so strongly show that the clone misses something.
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import Tensor
 
+from safari_torch.policies.budgets import ByAction, read_budget
 from safari_torch.policies.policy import (
     DIVERGED,
     UNFAMILIAR,
@@ -57,8 +58,11 @@ class AmountPolicy(Policy):
         legal: Any = None,
         generator: torch.Generator | None = None,
         allocate: bool = False,
+        budget: ByAction | None = None,
+        spend: float | None = None,
     ) -> Any:
         """`[..., agents, k]`, float64; NaN for absent agents."""
+        read_budget(self.labels, budget, None, spend)  # It refuses one.
         return self.advise(observations, step, present=present, legal=legal).actions
 
     def forward(self, observations: Any, step: int | None = None, **masks: Any) -> Any:

@@ -86,6 +86,7 @@ class ExactPlan(Policy):
             q=self.reward_span * decision.q + shift,
             uncertainty=self.reward_span * decision.uncertainty,
             value=self.reward_span * decision.value + shift,
+            preference=self.reward_span * (belief.mean - decision.uncertainty) + shift,
             novelty=unexplained - FAMILIAR_VARIANCE,
         )
 

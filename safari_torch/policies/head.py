@@ -42,6 +42,7 @@ class Decision(NamedTuple):
     clipped: Tensor  # Whether a bound changed Q̂; broadcasts against `q`.
     novelty: Tensor | None = None  # [...], 0 among the logged states, and growing away from them
     chances: Tensor | None = None  # [..., actions], where the action is drawn
+    preference: Tensor | None = None  # [..., actions], what the choice maximises; by default `q`
 
 
 def at_actions(values: Tensor, actions: Tensor) -> Tensor:
@@ -74,7 +75,7 @@ class PessimisticHead(Part, tag="head"):
         if belief.selector is not None:
             assert belief.legal is not None
             chances, tolls = belief.selector(preference.where(belief.legal, -torch.inf))
-            lower = lower + tolls
+            lower, preference = lower + tolls, preference + tolls
 
         def value(q: Tensor) -> Tensor:
             return at_actions(q, action) if chances is None else (chances * q).sum(-1)
@@ -83,7 +84,9 @@ class PessimisticHead(Part, tag="head"):
         if belief.bounds is not None:
             q = _clip(lower, value(lower), belief)
             clipped = q != lower
-        return Decision(q, uncertainty, action, value(q), clipped, chances=chances)
+        return Decision(
+            q, uncertainty, action, value(q), clipped, chances=chances, preference=preference
+        )
 
 
 def _clip(lower: Tensor, chosen: Tensor, belief: Belief) -> Tensor:

@@ -4,7 +4,7 @@ import math
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -13,8 +13,10 @@ from torch import Tensor
 from safari_torch.data.fingerprints import fingerprints
 from safari_torch.data.labels import Labels
 from safari_torch.data.trajectories import Trajectories
+from safari_torch.policies.budgets import Budget, ByAction, read_budget
 from safari_torch.policies.head import Decision
 from safari_torch.policies.saving import save_policy
+from safari_torch.policies.serving import Queue, Wishes
 from safari_torch.runtime.errors import PolicyError
 from safari_torch.runtime.memory import block_size
 from safari_torch.runtime.parts import Part
@@ -66,6 +68,7 @@ class Policy(Part):
     occupancy: float  # The log's mean head count over its number of agents.
     labels: Labels
     fitted_on: Tensor  # The log's fingerprints, so that the policy is never judged on it.
+    budget: Budget | None = None
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(**fields)
@@ -84,17 +87,51 @@ class Policy(Part):
         legal: Any = None,
         generator: torch.Generator | None = None,
         allocate: bool = False,
+        budget: ByAction | None = None,
+        spend: float | None = None,
     ) -> Any:
         """`[..., agents]`: actions drawn from `probabilities`; -1 for absent agents.
 
         With `allocate`, each split is rounded across like agents instead of sampled for each.
+        The actions never pass the policy's budget, which `budget` and `spend` change as in `within`.
         """
+        if budget is not None or spend is not None:
+            return self.within(budget, spend=spend).act(
+                observations, step, present=present, legal=legal, generator=generator
+            )
+        if self.budget is not None:
+            advice, wishes = self.wish(observations, step, present, legal)
+            return like(observations, wishes.draw(generator)[0].view_as(advice.unfamiliar))
         chances = self._advise(observations, step, present, legal).probabilities
         # A greedy policy draws nothing, so it leaves the caller's random state alone.
         certain = bool(((chances == 0) | (chances == 1)).all())
         choose = allocate_shares if allocate else draw
         actions = chances.argmax(-1) if certain else choose(chances, generator)
         return like(observations, actions.where(chances.sum(-1) > 0, -1))
+
+    def within(
+        self,
+        budget: ByAction | None = None,
+        *,
+        prices: ByAction | None = None,
+        spend: float | None = None,
+    ) -> Self:
+        """This policy with other limits. Those not named stay, and `inf` lifts one."""
+        return self.but(budget=read_budget(self.labels, budget, prices, spend, self.budget))
+
+    def queue(
+        self,
+        observations: Any,
+        step: int | None = None,
+        *,
+        present: Any = None,
+        legal: Any = None,
+        generator: torch.Generator | None = None,
+    ) -> Queue:
+        """As `act` within a budget, with each agent's priority and rank."""
+        advice, wishes = self.wish(observations, step, present, legal)
+        found = wishes.queue(generator)
+        return Queue(*(like(observations, x.view_as(advice.unfamiliar)) for x in found))
 
     def probabilities(
         self, observations: Any, step: int | None = None, *, present: Any = None, legal: Any = None
@@ -149,8 +186,48 @@ class Policy(Part):
         return next(self.buffers()).device
 
     def advice(self, observations: Tensor, step: Step, present: Tensor, legal: Tensor) -> Advice:
-        """`advise` for checked float64 populations `[batch, agents, features]`."""
+        """`advise` for checked float64 populations `[batch, agents, features]`, before a budget."""
+        return self._advice(self.decide(observations, step, present, legal), present, legal)
+
+    def wishes(
+        self, observations: Tensor, step: Step, present: Tensor, legal: Tensor
+    ) -> tuple[Advice, Wishes]:
+        """As `advice`, with what the budget is shared out by."""
+        if self.budget is None:
+            raise PolicyError("this policy has no budget; give it one with within(budget=...)")
         decision = self.decide(observations, step, present, legal)
+        advice = self._advice(decision, present, legal)
+        preference = decision.q if decision.preference is None else decision.preference
+        preference = (
+            preference.double().view_as(legal).where(legal & present[..., None], -torch.inf)
+        )
+        split = None if decision.chances is None else advice.probabilities
+        return advice, Wishes(self.budget, preference, present, split)
+
+    @torch.no_grad()
+    def wish(self, observations: Any, step: Any, present: Any, legal: Any) -> tuple[Advice, Wishes]:
+        """`wishes` for any query. The advice keeps its axes, and the wishes have one for teams."""
+        states, present, legal = self._check_query(observations, present, legal)
+        step, splits = self._check_step(step), []
+
+        def answers(*query: Any) -> list[Tensor]:
+            advice, wishes = self.wishes(*query)
+            splits.append(wishes.split is not None)
+            return [*advice, wishes.preference]
+
+        nothing = states.new_zeros(legal.shape)
+        found = [nothing, nothing, nothing, present, nothing]
+        if present.numel():
+            found = list(by_populations(answers, states, step, present, legal))
+        advice, shape = (
+            _checked(Advice(*found[:4]), legal),
+            (present.shape[:-1].numel(), *legal.shape[-2:]),
+        )
+        split = advice.probabilities.view(shape) if any(splits) else None
+        assert self.budget is not None
+        return advice, Wishes(self.budget, found[4].view(shape), present.reshape(shape[:2]), split)
+
+    def _advice(self, decision: Decision, present: Tensor, legal: Tensor) -> Advice:
         chances = decision.chances
         if chances is None:
             chances = decision.action[:, None] == torch.arange(self.n_actions, device=legal.device)
@@ -169,15 +246,15 @@ class Policy(Part):
 
     @torch.no_grad()
     def _advise(self, observations: Any, step: Any, present: Any, legal: Any) -> Advice:
+        if self.budget is not None:
+            advice, wishes = self.wish(observations, step, present, legal)
+            return advice._replace(probabilities=wishes.chances().view_as(advice.q))
         states, present, legal = self._check_query(observations, present, legal)
         step = self._check_step(step)
         if not present.numel():
             nothing = states.new_zeros(legal.shape)
             return Advice(nothing, nothing, nothing, present)
-        advice = Advice(*by_populations(self.advice, states, step, present, legal))
-        if not (advice.q.where(legal, 0) + advice.probabilities).isfinite().all():
-            raise PolicyError(f"{DIVERGED}: its values are not finite")
-        return advice
+        return _checked(Advice(*by_populations(self.advice, states, step, present, legal)), legal)
 
     def _check_step(self, step: Any) -> int:
         if self.horizon is None:
@@ -221,6 +298,12 @@ class Policy(Part):
             raise PolicyError(
                 f"{name} has shape {list(given.shape)}, but the observations need {list(shape)}"
             ) from error
+
+
+def _checked(advice: Advice, legal: Tensor) -> Advice:
+    if not (advice.q.where(legal, 0) + advice.probabilities).isfinite().all():
+        raise PolicyError(f"{DIVERGED}: its values are not finite")
+    return advice
 
 
 def by_populations(

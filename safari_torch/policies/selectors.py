@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from safari_torch.policies.budgets import Budget
 from safari_torch.runtime.parts import Part
 
 
@@ -84,17 +85,22 @@ class Split(NamedTuple):
 
     The agents repeatedly take their best action under the tolls that their mix so far implies,
     and the chances are the average of those choices. Without crowding that is the greedy choice.
+    Passing a budget has a toll too, which grows as the root of the turn.
     """
 
     crowding: Crowding
     features: Tensor  # [teams, n, ψ]
     shares: Tensor  # [teams, n], summing to 1
     step: Tensor  # [1]
+    uses: Tensor | None = None  # [K, actions], of any budget
+    room: Tensor | None = None  # [teams, K], for each agent
 
     def __call__(self, preference: Tensor) -> tuple[Tensor, Tensor]:
         dtype, preference = preference.dtype, preference.float().unflatten(0, self.shares.shape)
         chances = self._ascend(preference)
         marginal, refund = self.charges(chances)
+        if self.room is not None:
+            marginal = marginal + self._fines(chances, _stakes(preference), self.crowding.turns)
         # So that they sum to 1 in float64 too
         chances = (chances.double() / chances.double().sum(-1, keepdim=True)).to(dtype)
         return chances.flatten(0, 1), (refund[..., None] - marginal).flatten(0, 1)
@@ -118,10 +124,34 @@ class Split(NamedTuple):
         tolls, features = self.tolls(), self.features
         weighted = (features * self.shares[..., None]).mT
         chances = (preference.argmax(-1, keepdim=True) == actions).float()
+        stakes = None if self.room is None else _stakes(preference)
 
         def improve(turn: Any, chances: Tensor) -> Tensor:
             slopes = tolls.slopes(weighted @ chances)
-            best = torch.baddbmm(preference, features, slopes, alpha=-1).argmax(-1, True)
+            net = torch.baddbmm(preference, features, slopes, alpha=-1)
+            if stakes is not None:
+                net = net - self._fines(chances, stakes, turn)
+            best = net.argmax(-1, True)
             return chances + 2 / (turn + 2) * ((best == actions).float() - chances)
 
         return repeat(improve, chances, 1, self.crowding.turns)
+
+    def within(self, budget: Budget | None, heads: Tensor) -> Split:
+        """For teams of `heads` `[teams]` agents."""
+        if budget is None:
+            return self
+        room = budget.room(heads) / heads.clamp_min(1)[:, None]
+        return self._replace(uses=budget.uses(self.features), room=room.float())
+
+    def _fines(self, chances: Tensor, stakes: Tensor, turn: Any) -> Tensor:
+        """`[teams, 1, actions]`."""
+        assert self.uses is not None and self.room is not None  # noqa: PT018
+        used = (self.shares[..., None] * chances).sum(1) @ self.uses.T
+        excess = (used - self.room).relu() / used.clamp_min(1e-9) / self.uses.amax(1)
+        return (2 * turn**0.5 * stakes * excess @ self.uses)[:, None]
+
+
+def _stakes(preference: Tensor) -> Tensor:
+    """`[teams, 1]`: the mean gap between an agent's best and worst legal action."""
+    gaps = preference.amax(-1, True) - preference
+    return gaps.where(gaps < torch.inf, 0).amax(-1).mean(1, True)

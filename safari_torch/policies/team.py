@@ -119,9 +119,9 @@ class TeamPolicy(TeamPlan, tag="team policy"):
         belief = Belief(mean, width.double(), legal[:, 0], prior.double())
         shares = present / present.sum(-1, keepdim=True).clamp_min(1)
         if self.crowding is not None:
-            shown = shown.unflatten(0, present.shape)
-            belief = belief._replace(selector=Split(self.crowding, shown, shares, step))
+            split = Split(self.crowding, shown.unflatten(0, present.shape), shares, step)
+            belief = belief._replace(selector=split.within(self.budget, present.sum(-1)))
         decision = self.head(self.bounded(belief, shares, step))
-        return decision._replace(
-            q=self.unit * decision.q, uncertainty=self.unit * decision.uncertainty, novelty=novelty
-        )
+        figures = "q", "uncertainty", "preference"
+        scaled = {name: self.unit * getattr(decision, name) for name in figures}
+        return decision._replace(**scaled, novelty=novelty)

@@ -103,6 +103,25 @@ def _draw_doubt(axes: Axes, profile: dict[str, Any]) -> None:
     axes.locator_params("x", nbins=5)
 
 
+def budget_chart(curve: dict[str, Any], sign: int, unit: str) -> str:
+    """The change from the log, with its interval, against one limit."""
+
+    def draw(axes: Axes) -> None:
+        sizes, gains, low, high = (
+            np.array([point[key] for point in curve["points"]])
+            for key in ("size", "gain", "low", "high")
+        )
+        axes.fill_between(sizes, sign * low, sign * high, alpha=0.25)
+        axes.plot(sizes, sign * gains, "o-", markersize=4)
+        axes.axhline(0, color="#444", linewidth=1)
+        axes.axvline(curve["size"], color="#444", linestyle=":", linewidth=1)
+        axes.set(xlabel=f"{short(curve['limit'])}, at each step", ylabel=unit, xticks=sizes)
+        if curve["is_share"]:
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+
+    return chart(draw)
+
+
 def interval_chart(logged: float, value: float, low: float, high: float, unit: str) -> str:
     def draw(axes: Axes) -> None:
         axes.hlines(0, low, high, linewidth=5, color="C0", alpha=0.4)

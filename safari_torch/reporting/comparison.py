@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from safari_torch.data.trajectories import Trajectories
+from safari_torch.evaluation.verdict.populations import for_log, populations
 from safari_torch.policies.exact import ExactPlan
 from safari_torch.policies.policy import Policy
 from safari_torch.reporting.overview import bins, reading
@@ -19,15 +20,17 @@ CLEARLY = 0.1  # Of an amount's deviation in the log
 
 def compare(policy: Policy, log: Trajectories) -> dict[str, Any]:
     """The contents of `comparison.json`, from a sample of the logged populations."""
-    teams = log.active[:, : policy.horizon].nonzero()
+    policy, teams = for_log(policy, log), log.active[:, : policy.horizon].nonzero()
     most = (EXACT_MOVES if isinstance(policy, ExactPlan) else MOVES) / log.head_count
     teams = teams[torch.randperm(len(teams), generator=stream(0, "comparison"))[: int(most) + 1]]
     steps, parts = teams[:, 1] * (policy.horizon is not None), []
     for step in steps.unique().tolist():
         at = tuple(teams[steps == step].T)
         acted = log.acted[at]
-        advice = policy.advise(log.observations[at], step, present=acted, legal=log.legal[at])
-        found = (at[1][:, None].expand_as(acted), log.observations[at], log.actions[at], *advice)
+        states, present, legal = populations(policy, log, at, acted)
+        advice = policy.advise(states, step, present=present, legal=legal)
+        answers = (part.reshape(*acted.shape, *part.shape[2:]) for part in advice)
+        found = (at[1][:, None].expand_as(acted), log.observations[at], log.actions[at], *answers)
         parts.append([values[acted].cpu() for values in found])
     frames, states, actions, chances, _, doubt, unfamiliar = map(
         torch.cat, zip(*parts, strict=True)

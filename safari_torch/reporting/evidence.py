@@ -23,11 +23,25 @@ def evidence(found: dict[str, Any], totals: dict[str, Any]) -> list[tuple[str, s
     passed = [name for name, finding in found["checks"].items() if finding is None]
     return [
         ("change", ", or ".join(change)),
+        *(("budget", worth(curve, sign, unit)) for curve in found.get("budgets", [])),
         *_comparison(found["comparison"], sign, unit),
         ("hidden cause", _sensitivity(found["sensitivity"], unit)),
         ("checks passed", ", ".join(passed)),
         *(("check failed", f"{name}: {text}") for name, text in found["checks"].items() if text),
     ]
+
+
+def worth(curve: dict[str, Any], sign: int, unit: str) -> str:
+    """One limit of a budget, and what one more unit of it is worth."""
+    size = f"{100 * curve['size']:g}%" if curve["is_share"] else f"{curve['size']:,.10g}"
+    text = f"a spend of {size}" if curve["is_purse"] else f"{curve['limit']!r} for {size}"
+    if (more := curve["one_more"]) is None:
+        return text
+    low, high = sorted((sign * more["low"], sign * more["high"]))
+    return (
+        f"{text}; each one more changes the total {unit} by {sign * more['value']:+.3g} "
+        f"(90% interval {low:+.3g} to {high:+.3g})"
+    )
 
 
 def _comparison(plain: dict[str, Any], sign: int, unit: str) -> list[tuple[str, str]]:

@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from safari_torch.reporting import charts
+from safari_torch.reporting.evidence import worth
 from safari_torch.reporting.overview import Overview
 from safari_torch.reporting.summary import VERDICTS, figures, fit_figures
 from safari_torch.runtime.files import write_text
@@ -71,11 +72,17 @@ def write_run_page(
     metrics: dict[str, Any], comparison: dict[str, Any], name: str, path: Path
 ) -> None:
     found, actions = metrics["estimate"], comparison["actions"]
-    interval, has_amounts = None, "amounts" in comparison
+    interval, budgets, has_amounts = None, [], "amounts" in comparison
     if found and found["value"] is not None:
         sign, unit = (-1, "cost") if metrics["totals"]["cost"] else (1, "return")
         ends = (metrics["behaviour_return"], found["value"], found["low"], found["high"])
         interval = charts.interval_chart(*(sign * end for end in ends), unit=unit)  # type: ignore[misc]
+        name_of = "cost" if sign < 0 else "reward"
+        change = f"change in {unit}" + " a step" * metrics["totals"]["per_step"]
+        budgets = [
+            (worth(curve, sign, name_of), charts.budget_chart(curve, sign, change))
+            for curve in found.get("budgets", [])
+        ]
     tables = (_amount_tables if has_amounts else _label_tables)(comparison)
     chart = charts.amounts_chart if has_amounts else charts.profile_chart
     profiles = [*comparison["by_feature"], comparison["by_step"]]
@@ -88,6 +95,7 @@ def write_run_page(
         reason=found["reason"] if found else "",
         figures=figures(metrics),
         interval=interval,
+        budgets=budgets,
         unfamiliar=comparison["unfamiliar"],
         has_amounts=has_amounts,
         **tables,

@@ -21,6 +21,10 @@ class TooLargeError(SettingError):
     """A fit that needs more memory than the process has."""
 
 
+class BudgetError(SettingError):
+    """A budget that leaves some agent no legal action."""
+
+
 class PolicyError(SafariError):
     """A stored policy that cannot be read, or a query that does not fit the policy."""
 

@@ -7,6 +7,8 @@ from torch.nn.functional import one_hot, pad
 from safari_torch.embeddings.amounts import as_mixture
 from safari_torch.evaluation.verdict.opinions import Opinions, teams_by_step
 from safari_torch.evaluation.verdict.panel import Panel
+from safari_torch.evaluation.verdict.populations import populations
+from safari_torch.evaluation.verdict.rationed import Rationed
 from safari_torch.policies.amounts import AmountPolicy
 from safari_torch.policies.network import NetworkPolicy
 from safari_torch.policies.policy import Policy
@@ -19,12 +21,14 @@ FAR = 1.1  # For a scaled amount
 def ask(policy: Policy, panel: Panel) -> Opinions:
     if isinstance(policy, AmountPolicy):
         return AmountOpinions(policy, panel)
-    return LabelOpinions(policy, panel)
+    return LabelOpinions(policy, panel, policy.budget and Rationed.of(policy, panel))
 
 
 class LabelOpinions(Opinions):
-    def __init__(self, policy: Policy, panel: Panel) -> None:
-        (chances, q), experience = _chances_and_q(policy, panel), panel.experience
+    def __init__(self, policy: Policy, panel: Panel, rationed: Rationed | None = None) -> None:
+        experience, self.rationed = panel.experience, rationed
+        chances, q = rationed.chances_and_q() if rationed else _chances_and_q(policy, panel)
+        q = q.where(experience.legal.flatten(0, 1) & q.isfinite(), torch.nan)
         self.chances, values = chances.float(), (chances * q).nansum(-1, keepdim=True)
         advantages = (q - values).nan_to_num(0).float()
         super().__init__(policy, panel, values, advantages.flatten(0, 1)[panel.slot, panel.action])
@@ -71,8 +75,8 @@ class AmountOpinions(Opinions):
         return codes[..., 1 : 1 + self.policy.n_actions] / 2
 
 
-def _chances_and_q(policy: Policy, panel: Panel) -> tuple[Tensor, Tensor]:
-    """Each `[teams, W, actions]`. Q is NaN where an action is not legal."""
+def _chances_and_q(policy: Policy, panel: Panel) -> Tensor:
+    """`[2, teams, W, actions]`."""
     log, experience = panel.log, panel.experience
     _, episodes, width = experience.counts.shape
     counts, legal = experience.counts.flatten(0, 1), experience.legal.flatten(0, 1)
@@ -89,13 +93,11 @@ def _chances_and_q(policy: Policy, panel: Panel) -> tuple[Tensor, Tensor]:
             continue
         for at in blocks(teams, log.n_agents):
             place = at % episodes, at // episodes
-            allowed = log.legal[place] | ~log.legal[place].any(-1, keepdim=True)
-            advice = policy.advise(
-                log.observations[place], step, present=log.present[place], legal=allowed
-            )
+            seen, present, allowed = populations(policy, log, place, log.present[place])
+            advice = policy.advise(seen, step, present=present, legal=allowed)
             agents = experience.agents.flatten(0, 1)[at, :, None]
             found[:, at] = torch.stack([x.take_along_dim(agents, 1) for x in advice[:2]])
-    return found[0], found[1].where(legal & found[1].isfinite(), torch.nan)
+    return found
 
 
 def _amounts_and_q(policy: AmountPolicy, panel: Panel) -> tuple[Tensor, ...]:

@@ -13,6 +13,7 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from safari_torch.evaluation.verdict.errors import Error, Term, clustered
 from safari_torch.evaluation.verdict.opinions import Opinions
@@ -54,6 +55,7 @@ class Gain:
         self.unfixed = self.everything.double().diag()
         if self.looks_ahead and not panel.is_episodic and not panel.experience.agents_end:
             self.unfixed = _without_traits(following, panel.rows.agent[known])
+        self.charges = self._charges()
         self.long_run = min(2 * panel.steps, LONGEST)
         self._settle(self.everything)
 
@@ -168,11 +170,14 @@ class Gain:
     @property
     def is_coupled(self) -> bool:
         """Whether agents may affect each other, as far as the log can show that."""
-        of_team, rewards = self.sieve.of_team, self.rewards
+        return self.needs_others(self.sieve.of_team)
+
+    def needs_others(self, features: Tensor) -> bool:
+        """Whether some `features` `[D]` of the other agents help to predict rewards or moves."""
         return self.panel.sees_teams and (
             not self.panel.own_rewards
-            or rewards.fit.needs(~rewards.among(~of_team))
-            or self.transition.needs(of_team, self.sieve.is_linear)
+            or self.rewards.fit.needs(~self.rewards.among(~features))
+            or self.transition.needs(features, self.sieve.is_linear)
         )
 
     def _by_propensities(self) -> list[Term]:
@@ -208,6 +213,23 @@ class Gain:
             torch.linalg.solve_triangular(after.T, second[:RANK].T, upper=True),
         )
 
+    def _charges(self) -> Tensor | None:
+        """`[steps or 1, D]`: the price of the capacity that each feature stands for.
+
+        The model follows a rule that fills the budget in the logged states. In the states that it
+        leads to, that rule uses more or less, and the policy would move its threshold instead.
+        """
+        rationed, sieve = self.opinions.rationed, self.sieve
+        if rationed is None or not self.looks_ahead:
+            return None
+        budget = rationed.wishes.budget
+        uses = budget.uses(self.targets)
+        by_feature = (uses - uses[:, sieve.usual, None])[:, sieve.mains] * (sieve.mains >= 0)
+        # The constant counts the agents, with whom a share's room grows.
+        shares = uses.new_tensor([limit.size * limit.is_share for limit in budget.limits])
+        by_feature[:, 0] = uses[:, sieve.usual] - shares
+        return rationed.prices() @ by_feature / self.panel.experience.unit
+
     def _model(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         ahead = self.transition.solve(self.transition.moment, features) * features
         return self.targets, self.rewards.weights(features), ahead
@@ -223,6 +245,9 @@ class Gain:
         shift = torch.stack(shifts)
         left = steps - torch.arange(len(shift), device=shift.device)
         gains = shift @ weights[: shift.shape[1]]
+        if self.charges is not None:
+            drift = shift - pad(targets, (0, 0, 0, len(shift) - len(targets)))
+            gains = gains - (drift * self.charges[: len(shift)]).sum(1)
         if rewards.carries:
             carry = weights[rewards.lagged.stop].clamp(0, 1)
             lasts = torch.cat([carry[None] * 0, (carry ** torch.arange(steps, device=left.device))])

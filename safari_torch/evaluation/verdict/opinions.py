@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -26,6 +27,7 @@ class Opinions(ABC):
         features: `[teams, W, terms, 3]`: times a code, the action's chance or nearness to the
             policy's, and its advantage by that Q̂, plain and bounded. The judge fits their weights.
         unseen: The share of the policy's choices that the log hardly ever shows.
+        rationed: Under a budget, the `Rationed` behind the chances.
     """
 
     chances: Tensor
@@ -33,6 +35,7 @@ class Opinions(ABC):
     taken: Tensor
     features: Tensor
     unseen: float
+    rationed: Any = None
 
     def __init__(self, policy: Policy, panel: Panel, values: Tensor, advantages: Tensor) -> None:
         """`advantages` `[N]` are those of the rows' actions."""

@@ -42,7 +42,8 @@ def optimism(learner: Any, whole: Gain) -> Optimism:
         learner = replace(learner, effort=EFFORT * min(1.0, learner.effort))
     first = first_half(panel.log, learner.seed).expand(panel.log.acted.shape)
     half = panel.log.only(first)
-    taught = Gain(panel, ask(learner.fit(half[half.active.any(1)], Monitor()), panel))
+    policy = learner.fit(half[half.active.any(1)], Monitor())
+    taught = Gain(panel, ask(policy.but(budget=whole.opinions.policy.budget), panel))
     if is_simple:
         taught, whole = taught.simplified(), whole.simplified()
     terms = [*_contrasted(taught, first), *_contrasted(whole, ~first)]

@@ -20,7 +20,7 @@ BY_ACTION = 160  # Weights that the actions share out among themselves
 ROWS_PER_WEIGHT = 15
 TEAM = 4  # Features of the others, for each action that they take
 SAMPLE = 4096
-LINEAR, CLOCK = 0, 1  # Among ψ's blocks
+LINEAR, CLOCK, CROWD = 0, 1, 4  # Among ψ's blocks
 
 
 class Moves(NamedTuple):
@@ -44,6 +44,7 @@ class Sieve:
         is_linear: `[D]`, those of them that are linear in the state.
         of_action: `[D]`, those that one action has to itself.
         of_team: `[D]`, those that the other agents' actions change.
+        of_crowd: `[D]`, those of the other agents' states alone.
         mains: `[D]`, the action whose constant, or the amount whose slope, each one is, or -1.
         is_plain: `[D]`, the constants, which no ridge shrinks.
         is_simple: `[D]`, those of a model in which each action's effect is linear in the state.
@@ -81,6 +82,8 @@ class Sieve:
         self.of_state, self.of_team = kinds == 0, kinds == 3
         self.of_action = kinds == 1
         self.is_linear = pad(blocks[self.shared] == LINEAR, (0, len(kinds) - shared))
+        among = blocks[torch.cat([self.shared, self.columns])]
+        self.of_crowd = pad(among == CROWD, (0, sum(parts[2:])))
         self.mains = torch.full_like(kinds, -1)
         orders, is_constant = orders[self.actions], self.columns == 0
         self.mains[kinds == 1] = self.actions.where(is_constant & (orders < QUADRATIC), -1)

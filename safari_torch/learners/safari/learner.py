@@ -7,20 +7,29 @@ from typing import Any, NamedTuple
 
 import torch
 from gpytorch.kernels import Kernel
+from torch import Tensor
 
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.batches import Batches
+from safari_torch.learners.safari.capacity import check_budget, note_overuse
 from safari_torch.learners.safari.cloning import has_habits, narrowness
 from safari_torch.learners.safari.critic import Critic
 from safari_torch.learners.safari.crowding import Loads
 from safari_torch.learners.safari.features import Described, describe
+from safari_torch.learners.safari.market import Market
 from safari_torch.learners.safari.network import Network, NetworkFit
 from safari_torch.learners.safari.planners import AmountPlanner, LabelPlanner
 from safari_torch.learners.safari.planning import Planner, Row
 from safari_torch.learners.safari.reward import Reward
 from safari_torch.learners.safari.study import Study, study_log
-from safari_torch.learners.settings import check_effort, check_pessimism, check_weight
+from safari_torch.learners.settings import (
+    check_effort,
+    check_pessimism,
+    check_weight,
+    resolve_horizon,
+)
+from safari_torch.policies.budgets import Budget, ByAction, read_budget
 from safari_torch.policies.head import PessimisticHead
 from safari_torch.policies.team import TeamPlan, TeamPolicy
 from safari_torch.policies.team_amounts import TeamAmountPolicy
@@ -63,6 +72,10 @@ class Safari:
         mean_field: Whether agents may look at the crowd and their neighbours.
         control_variate: Whether the previous reward may be used to cancel lasting noise.
         effort: Scales the training time.
+        budget: The most agents that may take an action at one step, by its index or label. A
+            number below 1 is a share of those present.
+        prices: What each action takes from one purse.
+        spend: That purse, for each step.
 
     Example:
         >>> from safari_torch.envs import Linear
@@ -85,6 +98,9 @@ class Safari:
     effort: float = 1.0
     seed: int = 0
     device: str | torch.device = "auto"
+    budget: ByAction | None = None
+    prices: ByAction | None = None
+    spend: float | None = None
 
     def __post_init__(self) -> None:
         check_pessimism(self.beta, self.ridge, self.reward_range)
@@ -99,6 +115,8 @@ class Safari:
     def solve(self, log: Trajectories, monitor: Monitor | None = None) -> Solution:
         """As `fit`, keeping the study too."""
         monitor = monitor or Logging()
+        resolve_horizon(log, self.horizon)
+        check_budget(self.limits(log), log)
         study = study_log(
             log,
             monitor,
@@ -135,16 +153,16 @@ class Safari:
             reward = Reward(
                 Critic(described, crowded, study.log.labels, self.ridge), self.control_variate
             )
-        planner = self._planner(study, reward, narrow, splits=bool(crowded))
-        plan = planner.solve(monitor)
+        planner, plan = self._solved(study, reward, narrow, bool(crowded), monitor)
         if has_crowds and not crowded and planner.herds(plan):
-            planner = self._planner(study, reward, narrow, splits=True)
-            plan = planner.solve(monitor)
+            planner, plan = self._solved(study, reward, narrow, True, monitor)
 
         if has_habits(described):
             monitor.note(UNLEARNABLE.format(HABITS))
         elif reward.hides_much and narrow > CONSTANTS.material:
             monitor.note(UNLEARNABLE.format(HIDDEN))
+        if isinstance(planner, LabelPlanner) and has_crowds:
+            note_overuse(planner, plan, study.log.labels, monitor)
         monitor.chose(
             {
                 "beta": planner.head.beta,
@@ -156,7 +174,32 @@ class Safari:
         )
         return Solution(_policy(study, described, planner, plan), study)
 
-    def _planner(self, study: Study, reward: Reward, narrow: float, splits: bool) -> Planner:
+    def limits(self, log: Trajectories) -> Budget | None:
+        """The budget, for the actions of `log`."""
+        return read_budget(log.labels, self.budget, self.prices, self.spend)
+
+    def _solved(
+        self, study: Study, reward: Reward, narrow: float, splits: bool, monitor: Monitor
+    ) -> tuple[Planner, Row]:
+        """Under a budget, plans and the prices of capacity are worked out in turn."""
+        planner = self._planner(study, reward, narrow, splits)
+        is_priced = planner.budget is not None and not splits and reward.critic.later is not None
+        if is_priced and study.log.n_agents > 1:
+            assert isinstance(planner, LabelPlanner)
+            market = Market(planner)
+            for _ in monitor.track(range(CONSTANTS.repricings), "pricing capacity"):
+                prices = market.prices(planner, planner.solve())
+                planner = self._planner(study, reward, narrow, splits, prices)
+        return planner, planner.solve(monitor)
+
+    def _planner(
+        self,
+        study: Study,
+        reward: Reward,
+        narrow: float,
+        splits: bool,
+        prices: Tensor | None = None,
+    ) -> Planner:
         # The posterior is too sure where it cannot see all that the log's decisions relied on:
         # because that is hidden, or because many actions leave each one few features.
         least, if_cramped, if_hidden = CONSTANTS.prior_weights
@@ -179,7 +222,9 @@ class Safari:
             # Steps after an early end pay 0.
             limits = (min(low, 0), max(high, 0)) if study.experience.agents_end else (low, high)
         planner = LabelPlanner if study.amounts is None else AmountPlanner
-        return planner(reward, head, discount, open_ended, splits, limits)
+        return planner(
+            reward, head, discount, open_ended, splits, limits, self.limits(study.log), prices
+        )
 
 
 def _policy(study: Study, described: Described, planner: Planner, plan: Row) -> TeamPlan:
@@ -200,6 +245,7 @@ def _policy(study: Study, described: Described, planner: Planner, plan: Row) -> 
         scales=plan.scales,
         crowding=planner.critic.loads.priced(plan.prices) if planner.splits else None,
         bounds=bounds,
+        budget=planner.budget,
         unit=study.experience.unit,
     )
     policy.check()

@@ -16,6 +16,7 @@ from safari_torch.learners.safari.spillover import Spillover
 from safari_torch.learners.safari.study import SAMPLE
 from safari_torch.policies.climbing import Landscape
 from safari_torch.policies.head import Belief, PessimisticHead
+from safari_torch.policies.rationing import clearing, reprice
 from safari_torch.policies.team import contrast_variances, weigh
 from safari_torch.policies.team_amounts import climbed
 from safari_torch.runtime.memory import by_blocks
@@ -23,25 +24,52 @@ from safari_torch.runtime.memory import by_blocks
 
 class LabelPlanner(Planner):
     def believe(self, row: Row, step: int, frames: slice) -> Belief:
-        (now, later, noise), log_prior = row.scales, self.critic.described.cloned[frames]
-        first, second = (self._variances(doubt.draws)[frames] for doubt in (self.now, self.later))
-        width, prior = weigh(now**2 * first + later**2 * second, log_prior, noise)
-        mean = self.critic.features[frames] @ row.weights.float().T
-        parts = mean, width, self.experience.legal[frames], prior
-        mean, width, legal, prior = (part.flatten(0, 2) for part in parts)
-        belief = Belief(mean, width, legal, prior)
+        belief, log_prior = self._posterior(row, frames), self.critic.described.cloned[frames]
         if not self.splits:
-            return belief
+            if self.budget is None:
+                return belief
+            prices = self.capacity_prices[min(step, len(self.capacity_prices) - 1)]
+            return belief._replace(mean=belief.mean - prices @ self.budget.uses(prices))
         turns = CONSTANTS.split_work // (log_prior.numel() * (self.experience.horizon or 32))
         turns = min(max(CONSTANTS.turns[0], turns), CONSTANTS.turns[1])
         split = self.split(row, step, frames)
         return belief._replace(selector=split._replace(crowding=split.crowding.but(turns=turns)))
 
     def greedy(self, row: Row, step: int, frames: slice) -> tuple[Tensor, Tensor]:
-        belief = self.believe(row, step, frames)
-        chosen = one_hot(self.head(belief).action, belief.mean.shape[1]).float()
+        belief, scores = self._posterior(row, frames), self.preferences(row, frames)
+        if self.budget is not None:
+            counts, uses = self.experience.counts[frames], self.budget.uses(scores)
+            room = self.budget.room(counts.sum(-1)).flatten(0, 1).float()
+            by_team = scores.unflatten(0, (len(room), -1)).mT.contiguous()
+            prices = clearing(by_team, counts.flatten(0, 1), uses, room)
+            heat = 1e-3 * row.scales[2].float()[None]
+            chosen = reprice(prices, by_team, counts.flatten(0, 1), uses, room, heat)[1]
+            chosen = chosen.mT.flatten(0, 1)
+        else:
+            chosen = one_hot(scores.max(1).indices, scores.shape[1]).float()
         usual = self.critic.described.cloned[frames].exp().flatten(0, 2)
         return chosen, ((chosen - usual) * belief.mean).sum(1)
+
+    def choices(self, row: Row, step: int, frames: slice) -> Tensor:
+        """`[N, actions]`: the chances of the actions, crowding included."""
+        chances = self.head(self.believe(row, step, frames)).chances if self.splits else None
+        return self.greedy(row, step, frames)[0] if chances is None else chances
+
+    def preferences(self, row: Row, places: slice | tuple[Tensor, ...]) -> Tensor:
+        """`[N, actions]` at some frames or slots, before any price or toll; -inf where illegal."""
+        belief = self._posterior(row, places)
+        preference = self.head(belief).preference
+        assert preference is not None and belief.legal is not None  # noqa: PT018
+        return preference.where(belief.legal, -torch.inf).float()
+
+    def _posterior(self, row: Row, places: slice | tuple[Tensor, ...]) -> Belief:
+        (now, later, noise), log_prior = row.scales, self.critic.described.cloned[places]
+        first, second = (self._variances(doubt.draws)[places] for doubt in (self.now, self.later))
+        width, prior = weigh(now**2 * first + later**2 * second, log_prior, noise)
+        mean = self.critic.features[places] @ row.weights.float().T
+        parts = mean, width, self.experience.legal[places], prior
+        mean, width, legal, prior = (part.flatten(0, 2) for part in parts)
+        return Belief(mean, width, legal, prior)
 
     @cached_property
     def _variances(self) -> Callable[[Tensor], Tensor]:

@@ -15,6 +15,7 @@ from safari_torch.learners.loop import Backup, backward_induction
 from safari_torch.learners.safari.critic import Doubt
 from safari_torch.learners.safari.regression import Regression
 from safari_torch.learners.safari.reward import Reward
+from safari_torch.policies.budgets import Budget
 from safari_torch.policies.head import Belief, PessimisticHead
 from safari_torch.policies.selectors import Split
 from safari_torch.runtime.monitor import Monitor
@@ -37,6 +38,7 @@ class Planner(ABC):
     Args:
         open_ended: Plan for twice the horizon, and keep one row for all steps past it.
         splits: Choose under crowding, and not greedily.
+        budget: A split keeps to it by itself. Greedy choices pay the `capacity_prices` `[steps, K]`.
     """
 
     def __init__(
@@ -47,11 +49,20 @@ class Planner(ABC):
         open_ended: bool,
         splits: bool,
         reward_range: tuple[float, float] | None = None,
+        budget: Budget | None = None,
+        capacity_prices: Tensor | None = None,
     ) -> None:
         self.reward, self.critic, self.experience = reward, reward.critic, reward.critic.experience
         self.head, self.discount, self.open_ended = head, discount, open_ended
         self.splits, self.reward_range = splits, reward_range
         critic, counts = self.critic, self.experience.counts
+        self.budget, shape = (
+            budget,
+            (self.experience.horizon or 1, len(budget.rows) if budget else 0),
+        )
+        self.capacity_prices = (
+            counts.new_zeros(shape) if capacity_prices is None else capacity_prices
+        )
         self.generator = stream(0, "doubt", counts.device)
         self.now = critic.doubt(critic.now, self.generator)
         self.later = Doubt(*(0 * part for part in self.now))
@@ -121,7 +132,8 @@ class Planner(ABC):
     def split(self, row: Row, step: int, frames: slice) -> Split:
         crowding = self.critic.loads.priced(row.prices[None])
         shown, shares = (x[frames].flatten(0, 1) for x in (self.critic.loads.shown, self.shares))
-        return Split(crowding, shown, shares, crowding.columns.new_tensor([step]))
+        split = Split(crowding, shown, shares, crowding.columns.new_tensor([step]))
+        return split.within(self.budget, self.experience.counts[frames].sum(-1).flatten())
 
     def own_steps(self, plan: Row) -> Iterator[tuple[int, slice, Row]]:
         """Each step, the frames at which the log took it, and its row of `plan`."""
