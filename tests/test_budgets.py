@@ -38,7 +38,7 @@ def best_total(scores, budget):
     """By trying every assignment of one team; -inf if none is allowed."""
     count, actions = scores.shape
     every = torch.tensor(list(itertools.product(range(actions), repeat=count)))
-    fits = (budget.uses(scores)[:, every].sum(2).T <= budget.room(torch.tensor(count))).all(1)
+    fits = (budget.room(torch.tensor(count)) >= budget.uses(scores)[:, every].sum(2).T).all(1)
     return scores[torch.arange(count), every].sum(1).where(fits, -torch.inf).max()
 
 

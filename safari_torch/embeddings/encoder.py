@@ -158,8 +158,11 @@ class Encoder(Part, tag="encoder"):
     def embed(self, own: Tensor, counts: Tensor) -> Tensor:
         """`μ = mean_i (s_i, φ(s_i))`, and the log of the head count against the log's."""
         heads = counts.double().sum(-1, keepdim=True).clamp_min(1)
-        means = (counts.double()[:, None] @ self.terms(own))[:, 0] / heads
-        return torch.cat([means, (heads / self.head_count).log()], -1)
+        own, weights = own.double(), counts.double() / heads
+        means = (weights[:, None] @ own)[:, 0] / own.shape[-1] ** 0.5
+        return torch.cat(
+            [means, self.embedding.mean(own, weights), (heads / self.head_count).log()], -1
+        )
 
     def terms(self, own: Tensor) -> Tensor:
         """`(s, φ(s))` for each agent, in float64."""

@@ -1,6 +1,6 @@
 """Finite features for any kernel, so that an embedding costs time linear in the agents."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 from gpytorch.kernels import Kernel
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from safari_torch.embeddings.exact import shares
 from safari_torch.embeddings.kernels import pairwise
+from safari_torch.runtime.memory import ROWS_PER_BLOCK, block_size
 from safari_torch.runtime.parts import Part
 
 # A landmark must add this share of the largest prior variance, or it only adds rounding noise.
@@ -62,8 +63,18 @@ class FiniteMeanEmbedding(Part, tag="nystrom"):
 
     def forward(self, populations: Tensor, present: Tensor | None = None) -> Tensor:
         """Populations `[..., n, d]`, with a mask `[..., n]`, give `[..., features]`."""
-        states, share = shares(populations, present)
-        return (share[..., None, :] @ self._similarities(states))[..., 0, :] @ self.whitener
+        return self.mean(*shares(populations, present))
+
+    def mean(self, states: Tensor, weights: Tensor) -> Tensor:
+        """`Σ_i weights_i · φ(s_i)`: `[..., n, d]` and `[..., n]` give `[..., features]`."""
+        parts: Iterable[tuple[Tensor, Tensor]] = [(states, weights)]
+        if not torch.compiler.is_exporting():
+            size = block_size(ROWS_PER_BLOCK, states.device)
+            parts = zip(states.split(size, -2), weights.split(size, -1), strict=True)
+        sums = [
+            (share[..., None, :] @ self._similarities(some))[..., 0, :] for some, share in parts
+        ]
+        return torch.stack(sums).sum(0) @ self.whitener
 
     def features(self, states: Tensor) -> Tensor:
         """`φ`: `[..., d] -> [..., features]`."""

@@ -10,6 +10,7 @@ from safari_torch.runtime.memory import block_size
 # Above this many points, a power of 2, a k-d tree's n·log n beats comparing all pairs.
 DENSE_LIMIT = 256
 PAIRS_PER_BLOCK = 1 << 18
+APART = 1e-9  # Relative, and so below what float32 holds
 
 
 @torch.no_grad()
@@ -27,6 +28,9 @@ def nearest(queries: Tensor, points: Tensor, count: int) -> Tensor:
         return _dense(queries, points, count)
     if points.shape[1] > DENSE_LIMIT and points.device.type == "cpu":
         ranks = list(range(1, count + 1))
+        # A tree cannot split coincident points, and would compare all their pairs.
+        apart = torch.linspace(0, APART, points.shape[1], dtype=torch.float64, device="cpu")
+        points = points + (1 + points.abs()) * apart[:, None]
         found = [
             KDTree(among).query(asked, ranks, workers=torch.get_num_threads())[1]
             for asked, among in zip(queries.detach().numpy(), points.detach().numpy(), strict=True)

@@ -11,15 +11,15 @@ from safari_torch.data.fingerprints import seen_steps
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.evaluation.verdict import context
 from safari_torch.evaluation.verdict.asking import ask
-from safari_torch.evaluation.verdict.curves import Ends, curves
+from safari_torch.evaluation.verdict.curves import Ends, balanced, curves
 from safari_torch.evaluation.verdict.errors import Term, clustered
 from safari_torch.evaluation.verdict.gain import Gain
 from safari_torch.evaluation.verdict.interval import Interval
+from safari_torch.evaluation.verdict.opinions import Opinions
 from safari_torch.evaluation.verdict.optimism import Optimism, optimism
 from safari_torch.evaluation.verdict.panel import Panel, group_means
 from safari_torch.evaluation.verdict.placebos import filled_in_later, misfit_propensities
 from safari_torch.evaluation.verdict.populations import for_log
-from safari_torch.evaluation.verdict.opinions import Opinions
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.policies.policy import Policy
 from safari_torch.runtime.errors import LogError, SafariError, TooLargeError, require
@@ -150,11 +150,12 @@ def _judged(
         raise _NoInterval(f"the log hardly ever shows {unseen:.0%} of the policy's choices.")
     found = Gain(panel, opinions)
     is_held = opinions.rationed is not None and panel.sees_teams and _keeps_shares(opinions)
-    is_held = is_held and not found.needs_others(found.sieve.of_crowd)
+    is_held = is_held and not found.needs_others(found.sieve.of_crowd, CONSTANTS.material / 4)
     if (panel.compares_periods or is_held) and not found.is_coupled:
         # Luck shows so little of that, that allowing for it would hide any gain.
         panel.sees_teams = False
         found = Gain(panel, opinions)
+    found = balanced(found)
     (least, most), doubt = found.possible, found.error.margin
     if not least - doubt <= found.value <= most + doubt:
         raise _NoInterval("the policy leads to states whose value the log does not settle.")

@@ -87,7 +87,7 @@ def read_budget(
     spend: float | None = None,
     earlier: Budget | None = None,
 ) -> Budget | None:
-    """From a user's settings. What they leave out stays as in `earlier`, and `inf` lifts a limit."""
+    """From a user's settings. What they leave out stays as in `earlier`, and `inf` lifts it."""
     if budget is None and prices is None and spend is None:
         return earlier
     require(labels.bounds is None, "a budget limits labels, but these actions are amounts")

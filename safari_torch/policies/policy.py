@@ -93,7 +93,7 @@ class Policy(Part):
         """`[..., agents]`: actions drawn from `probabilities`; -1 for absent agents.
 
         With `allocate`, each split is rounded across like agents instead of sampled for each.
-        The actions never pass the policy's budget, which `budget` and `spend` change as in `within`.
+        They never pass the policy's budget, which `budget` and `spend` change as in `within`.
         """
         if budget is not None or spend is not None:
             return self.within(budget, spend=spend).act(

@@ -48,8 +48,10 @@ def contrast_variances(features: Tensor, log_prior: Tensor, draws: Tensor) -> Te
 
     What is unknown about a state's level is the same for all actions, and so drops out.
     """
-    errors = (features[:, : len(draws)] @ draws.flatten(1)).unflatten(1, draws.shape[1:])
-    return (errors - errors @ log_prior.exp()[..., None]).square_().mean(1)
+    # States come last, as sums over a short last axis are slow.
+    errors = (draws.flatten(1).T @ features[:, : len(draws)].T).unflatten(0, draws.shape[1:])
+    errors = errors - (errors * log_prior.exp().T).sum(1, True)
+    return errors.square_().mean(0).T
 
 
 def weigh(variances: Tensor, log_prior: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -21,7 +21,7 @@ FAR = 1.1  # For a scaled amount
 def ask(policy: Policy, panel: Panel) -> Opinions:
     if isinstance(policy, AmountPolicy):
         return AmountOpinions(policy, panel)
-    return LabelOpinions(policy, panel, policy.budget and Rationed.of(policy, panel))
+    return LabelOpinions(policy, panel, Rationed.of(policy, panel) if policy.budget else None)
 
 
 class LabelOpinions(Opinions):

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from safari_torch.evaluation.verdict.capacity import Capacity
 from safari_torch.evaluation.verdict.errors import Error, Term, clustered
 from safari_torch.evaluation.verdict.opinions import Opinions
 from safari_torch.evaluation.verdict.panel import Panel, group_means, group_sums
@@ -41,6 +42,11 @@ class Gain:
         self.panel, self.opinions, self.sieve = panel, opinions, Sieve(panel, opinions)
         logged, chosen, following, paid = self.sieve.moves()
         self.rewards, self.changes = Rewards(panel, self.sieve, paid), chosen.sub_(logged)
+        self.reweighted = None
+        if opinions.rationed and opinions.rationed.thresholds and not panel.experience.agents_end:
+            weights = opinions.rationed.thresholds.weights
+            self.reweighted = (panel.weights * weights) @ self.changes
+            self.reweighted += (panel.weights * (weights - 1)) @ logged
         self.steps, known = panel.rows.step * panel.is_episodic, panel.known
         self.targets = group_sums(self.changes * panel.weights[:, None], self.steps)
         logged, following = logged[known], following[known]
@@ -55,7 +61,7 @@ class Gain:
         self.unfixed = self.everything.double().diag()
         if self.looks_ahead and not panel.is_episodic and not panel.experience.agents_end:
             self.unfixed = _without_traits(following, panel.rows.agent[known])
-        self.charges = self._charges()
+        self.capacity = Capacity.of(self.sieve)
         self.long_run = min(2 * panel.steps, LONGEST)
         self._settle(self.everything)
 
@@ -108,6 +114,13 @@ class Gain:
     def without(self, features: Tensor) -> float:
         """The gain by a model that lacks some `features` `[D]`."""
         return float(self._value(*self._model(self.used & ~features)))
+
+    @property
+    def by_weights(self) -> float | None:
+        """Under a budget, the gain by the weights behind its thresholds, with no model of moves."""
+        if self.reweighted is None or self.rewards.carries:
+            return None
+        return float(self.reweighted @ self.rewards.weights(self.used)[: len(self.reweighted)])
 
     @property
     def at_once(self) -> float:
@@ -172,12 +185,12 @@ class Gain:
         """Whether agents may affect each other, as far as the log can show that."""
         return self.needs_others(self.sieve.of_team)
 
-    def needs_others(self, features: Tensor) -> bool:
+    def needs_others(self, features: Tensor, least: float = 0.0) -> bool:
         """Whether some `features` `[D]` of the other agents help to predict rewards or moves."""
         return self.panel.sees_teams and (
             not self.panel.own_rewards
-            or self.rewards.fit.needs(~self.rewards.among(~features))
-            or self.transition.needs(features, self.sieve.is_linear)
+            or self.rewards.fit.needs(~self.rewards.among(~features), least=least)
+            or self.transition.needs(features, self.sieve.is_linear, least)
         )
 
     def _by_propensities(self) -> list[Term]:
@@ -213,23 +226,6 @@ class Gain:
             torch.linalg.solve_triangular(after.T, second[:RANK].T, upper=True),
         )
 
-    def _charges(self) -> Tensor | None:
-        """`[steps or 1, D]`: the price of the capacity that each feature stands for.
-
-        The model follows a rule that fills the budget in the logged states. In the states that it
-        leads to, that rule uses more or less, and the policy would move its threshold instead.
-        """
-        rationed, sieve = self.opinions.rationed, self.sieve
-        if rationed is None or not self.looks_ahead:
-            return None
-        budget = rationed.wishes.budget
-        uses = budget.uses(self.targets)
-        by_feature = (uses - uses[:, sieve.usual, None])[:, sieve.mains] * (sieve.mains >= 0)
-        # The constant counts the agents, with whom a share's room grows.
-        shares = uses.new_tensor([limit.size * limit.is_share for limit in budget.limits])
-        by_feature[:, 0] = uses[:, sieve.usual] - shares
-        return rationed.prices() @ by_feature / self.panel.experience.unit
-
     def _model(self, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         ahead = self.transition.solve(self.transition.moment, features) * features
         return self.targets, self.rewards.weights(features), ahead
@@ -245,9 +241,9 @@ class Gain:
         shift = torch.stack(shifts)
         left = steps - torch.arange(len(shift), device=shift.device)
         gains = shift @ weights[: shift.shape[1]]
-        if self.charges is not None:
+        if self.capacity is not None:
             drift = shift - pad(targets, (0, 0, 0, len(shift) - len(targets)))
-            gains = gains - (drift * self.charges[: len(shift)]).sum(1)
+            gains = gains - self.capacity.charges(drift)
         if rewards.carries:
             carry = weights[rewards.lagged.stop].clamp(0, 1)
             lasts = torch.cat([carry[None] * 0, (carry ** torch.arange(steps, device=left.device))])

@@ -29,6 +29,7 @@ class Interval:
         gain, margin = unit * found.value, unit * found.error.margin
         interval = cls(gain, gain - margin, gain + margin)
         interval._check_model(found, margin)
+        interval._check_capacity(found, margin)
         interval._check_lifetimes(found)
         interval._check_causes(found)
         interval._check_support(found)
@@ -77,6 +78,16 @@ class Interval:
             if abs(change) > margin / 2
             else None
         )
+
+    def _check_capacity(self, found: Gain, margin: float) -> None:
+        """Two ways to follow a policy with a budget err differently, so both count."""
+        if found.by_weights is None:
+            return
+        change = found.panel.experience.unit * (found.by_weights - found.modelled)
+        self.low, self.high = self.low + min(change, 0), self.high + max(change, 0)
+        self.gain += change / 2
+        if abs(change) > margin / 2:
+            self.checks["model"] = self.checks["model"] or "weighting the rows gives another gain"
 
     def _hear_policy(self, found: Gain) -> None:
         """The policy's own model may raise a gain's upper end, and has no other say."""

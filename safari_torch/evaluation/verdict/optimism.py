@@ -8,6 +8,7 @@ from torch import Tensor
 
 from safari_torch.data.excerpt import excerpt
 from safari_torch.evaluation.verdict.asking import ask
+from safari_torch.evaluation.verdict.curves import balanced
 from safari_torch.evaluation.verdict.errors import Term, clustered
 from safari_torch.evaluation.verdict.folds import first_half
 from safari_torch.evaluation.verdict.gain import Gain
@@ -37,13 +38,13 @@ def optimism(learner: Any, whole: Gain) -> Optimism:
     if (part := excerpt(panel.log, MOST_MOVES, horizon, learner.seed)) is not panel.log:
         panel = Panel(part, horizon, learner.seed, part.device)
         panel.sees_teams &= whole.panel.sees_teams
-        whole = Gain(panel, ask(whole.opinions.policy, panel))
+        whole = balanced(Gain(panel, ask(whole.opinions.policy, panel)))
     if hasattr(learner, "effort"):
         learner = replace(learner, effort=EFFORT * min(1.0, learner.effort))
     first = first_half(panel.log, learner.seed).expand(panel.log.acted.shape)
     half = panel.log.only(first)
     policy = learner.fit(half[half.active.any(1)], Monitor())
-    taught = Gain(panel, ask(policy.but(budget=whole.opinions.policy.budget), panel))
+    taught = balanced(Gain(panel, ask(policy.but(budget=whole.opinions.policy.budget), panel)))
     if is_simple:
         taught, whole = taught.simplified(), whole.simplified()
     terms = [*_contrasted(taught, first), *_contrasted(whole, ~first)]

@@ -16,7 +16,7 @@ def for_log(policy: Policy, log: Trajectories) -> Policy:
 def populations(
     policy: Policy, log: Trajectories, place: tuple[Tensor, ...], present: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The states of the teams at `place`, episodes and frames, and who is present and what legal."""
+    """The states of the teams at `place`, episodes and frames, and their two masks."""
     legal = log.legal[place] | ~log.legal[place].any(-1, keepdim=True)
     states = log.observations[place]
     if policy.budget is None or not log.is_one_by_one:

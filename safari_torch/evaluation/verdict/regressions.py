@@ -36,8 +36,13 @@ class Linear:
         """What the inputs leave of any `values` `[N, ...]`."""
         return values - self.inputs @ self.solve(self.inputs.T @ values)
 
-    def needs(self, features: Tensor, targets: Tensor | slice = slice(None)) -> bool:
-        """An F-test of whether some `features` `[D]` help to predict any of some `targets`."""
+    def needs(
+        self, features: Tensor, targets: Tensor | slice = slice(None), least: float = 0.0
+    ) -> bool:
+        """An F-test of whether some `features` `[D]` help to predict any of some `targets`.
+
+        They must also explain more than the `least` share of its noise.
+        """
         moment, added = self.moment[:, targets], int(features.sum())
         freedom, squares = (
             len(self.inputs) - len(self.gram),
@@ -51,6 +56,7 @@ class Linear:
         ratios = ((plain - whole) / added / (whole.maximum(SLIGHT * squares) / freedom)).nan_to_num(
             0
         )
+        ratios = ratios * (ratios * added / freedom > least)
         return bool(fdtrc(added, freedom, float(ratios.max().relu())) < BY_CHANCE / len(ratios))
 
     def residuals(self, mix: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ def check_budget(budget: Budget | None, log: Trajectories) -> None:
 
 
 def note_overuse(planner: LabelPlanner, plan: Row, labels: Labels, monitor: Monitor) -> None:
-    """Say so if the plan gives an action without a limit to far more agents than the log ever did."""
+    """Say so if the plan gives a free action to far more agents than the log ever did."""
     experience = planner.experience
     counts = experience.counts
     logged = experience.by_slot(experience.acted.float()).sum(2)
@@ -44,7 +44,7 @@ def note_overuse(planner: LabelPlanner, plan: Row, labels: Labels, monitor: Moni
     for action in (wanted > CONSTANTS.overuse * most + 1).nonzero()[:, 0].tolist():
         name = labels.actions[action]
         monitor.note(
-            f"The policy gives {name!r} to about {wanted[action]:.0f} agents at one step, and the log "
-            f"never gave it to more than {most[action]:.0f}. If there is a limit, set "
+            f"The policy gives {name!r} to about {wanted[action]:.0f} agents at one step, "
+            f"and the log never gave it to more than {most[action]:.0f}. If there is a limit, set "
             f"'algo.budget={{{name}:{most[action]:.0f}}}', or budget= in Python."
         )

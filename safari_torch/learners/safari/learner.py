@@ -184,22 +184,14 @@ class Safari:
         """Under a budget, plans and the prices of capacity are worked out in turn."""
         planner = self._planner(study, reward, narrow, splits)
         is_priced = planner.budget is not None and not splits and reward.critic.later is not None
-        if is_priced and study.log.n_agents > 1:
-            assert isinstance(planner, LabelPlanner)
+        if isinstance(planner, LabelPlanner) and is_priced and study.log.n_agents > 1:
             market = Market(planner)
             for _ in monitor.track(range(CONSTANTS.repricings), "pricing capacity"):
                 prices = market.prices(planner, planner.solve())
-                planner = self._planner(study, reward, narrow, splits, prices)
+                planner = planner.at_prices(prices)
         return planner, planner.solve(monitor)
 
-    def _planner(
-        self,
-        study: Study,
-        reward: Reward,
-        narrow: float,
-        splits: bool,
-        prices: Tensor | None = None,
-    ) -> Planner:
+    def _planner(self, study: Study, reward: Reward, narrow: float, splits: bool) -> Planner:
         # The posterior is too sure where it cannot see all that the log's decisions relied on:
         # because that is hidden, or because many actions leave each one few features.
         least, if_cramped, if_hidden = CONSTANTS.prior_weights
@@ -222,9 +214,7 @@ class Safari:
             # Steps after an early end pay 0.
             limits = (min(low, 0), max(high, 0)) if study.experience.agents_end else (low, high)
         planner = LabelPlanner if study.amounts is None else AmountPlanner
-        return planner(
-            reward, head, discount, open_ended, splits, limits, self.limits(study.log), prices
-        )
+        return planner(reward, head, discount, open_ended, splits, limits, self.limits(study.log))
 
 
 def _policy(study: Study, described: Described, planner: Planner, plan: Row) -> TeamPlan:

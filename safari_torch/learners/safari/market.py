@@ -15,6 +15,7 @@ from safari_torch.learners.safari.planners import LabelPlanner
 from safari_torch.learners.safari.planning import Row
 from safari_torch.learners.safari.study import SAMPLE, some
 from safari_torch.policies.rationing import reprice
+from safari_torch.posteriors.flow import Flow
 from safari_torch.runtime.seeding import stream
 
 MOST_SCORES = 20_000_000
@@ -41,7 +42,7 @@ class Market:
             (joins if experience.horizon else acted).nonzero(), size // 4, generator
         ).unbind(1)
         width = experience.counts.shape[-1]
-        self.actions, self.goes_on = actions[moves], experience.targets[moves] < width
+        self.goes_on = experience.targets[moves] < width
         led = moves[0] + 1, moves[1], experience.targets[moves].clamp_max(width - 1)
         self.places = tuple(
             torch.cat(both)[None, None]
@@ -49,11 +50,8 @@ class Market:
         )
         own = critic.described.representation.features.kinds != CROWD_KIND
         self.features = critic.features[self.places][0, 0][:, own]  # [N, D]
-        self.lifts = critic.features[(*moves[:2], slots[moves])][:, own]  # [P, D], `G_a⁻¹ φ`
-        for action in self.actions.unique():
-            rows = self.lifts[self.actions == action].double()
-            gram = rows.T @ rows + torch.eye(rows.shape[1], device=rows.device)
-            self.lifts[self.actions == action] = torch.linalg.solve(gram, rows.T).T.float()
+        before = critic.features[(*moves[:2], slots[moves])][:, own]
+        self.flow = Flow(before, actions[moves], count)
 
         heads, teams = acted.sum((1, 2)), experience.active.sum(1).clamp_min(1)
         self.heads, self.joining = heads / teams, joins.sum((1, 2)) / heads.clamp_min(1)
@@ -96,17 +94,16 @@ class Market:
 
     def _ahead(self, values: Tensor) -> Tensor:
         """`[N] -> [actions, N]`: the mean of `values` after each action."""
-        terms = self.lifts * (values[: len(self.lifts)] * self.goes_on)[:, None]
-        weights = terms.new_zeros(self.experience.n_actions, terms.shape[1])
-        return weights.index_add_(0, self.actions, terms) @ self.features.T
+        return self.flow.ahead(values[: len(self.goes_on)] * self.goes_on) @ self.features.T
 
     def _onwards(self, shares: Tensor) -> Tensor:
         """`[actions, N] -> [N]`: where those `shares` lead. It is `_ahead` transposed."""
-        found = (self.lifts * (shares @ self.features)[self.actions]).sum(1) * self.goes_on
-        return pad(found.relu(), (0, len(self.entries)))
+        found = self.flow.onwards(shares @ self.features) * self.goes_on
+        return pad(found, (0, len(self.entries)))
 
     def _with_entries(self, flow: Tensor, step: int) -> Tensor:
-        entering = pad((self.entries == step).float(), (len(self.lifts), 0))
+        entering = pad((self.entries == step).float(), (len(self.goes_on), 0))
         joining = self.joining[step] + 1e-9
-        mixed = torch.lerp(*(x / x.sum().clamp_min(1e-30) for x in (flow, entering)), joining)
+        stayed, entered = (x / x.sum().clamp_min(1e-30) for x in (flow, entering))
+        mixed = stayed.lerp(entered, joining)
         return mixed / mixed.sum().clamp_min(1e-30)

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -38,7 +38,7 @@ class Planner(ABC):
     Args:
         open_ended: Plan for twice the horizon, and keep one row for all steps past it.
         splits: Choose under crowding, and not greedily.
-        budget: A split keeps to it by itself. Greedy choices pay the `capacity_prices` `[steps, K]`.
+        budget: A split keeps to it by itself. Greedy choices pay the `capacity_prices`.
     """
 
     def __init__(
@@ -50,7 +50,6 @@ class Planner(ABC):
         splits: bool,
         reward_range: tuple[float, float] | None = None,
         budget: Budget | None = None,
-        capacity_prices: Tensor | None = None,
     ) -> None:
         self.reward, self.critic, self.experience = reward, reward.critic, reward.critic.experience
         self.head, self.discount, self.open_ended = head, discount, open_ended
@@ -60,9 +59,7 @@ class Planner(ABC):
             budget,
             (self.experience.horizon or 1, len(budget.rows) if budget else 0),
         )
-        self.capacity_prices = (
-            counts.new_zeros(shape) if capacity_prices is None else capacity_prices
-        )
+        self.capacity_prices = counts.new_zeros(shape)
         self.generator = stream(0, "doubt", counts.device)
         self.now = critic.doubt(critic.now, self.generator)
         self.later = Doubt(*(0 * part for part in self.now))
@@ -74,6 +71,13 @@ class Planner(ABC):
         # Only the team's mean is a value, so the bound on one agent's term is wider than the log.
         low, high = pad(terms, (0, 1), value=0.0).aminmax()
         self.range = 2 * low - high, 2 * high - low
+
+    def at_prices(self, prices: Tensor) -> Self:
+        """A fresh planner, whose choices pay `prices` `[steps, K]` for capacity."""
+        settings = self.head, self.discount, self.open_ended, self.splits, self.reward_range
+        fresh = type(self)(self.reward, *settings, self.budget)
+        fresh.capacity_prices = prices
+        return fresh
 
     def solve(self, monitor: Monitor | None = None) -> Row:
         """The plan, from step 0. An ongoing log's is one row."""

@@ -166,7 +166,11 @@ def _with_mean_field(
     if not pairs or there.sum() < 0.9 * counts[teams].sum():
         return encoder
     near = _neighbourhood(encoder, states, experience, teams)
-    near.spread = near(own, there)[there].square().mean((0, 1)).sqrt().clamp_min(10 * NOISE)
+    offsets = near(own, there)[there]
+    # Where most agents share their place with many, the order of the rows would say who is near.
+    if (offsets[..., torch.isin(near.shown, near.places)] == 0).all((1, 2)).float().mean() > 0.5:
+        return encoder
+    near.spread = offsets.square().mean((0, 1)).sqrt().clamp_min(10 * NOISE)
     near.extent = (
         4 * extents(own[..., near.places], counts[teams]).quantile(0.9, 0)[0]
     ).ceil().clamp_min(1) / 4
