@@ -24,6 +24,7 @@ SECTIONS = {
     "exact": exact_fit.against_gpytorch,
     "features": exact_fit.feature_errors,
     "acting": speed_acting.acting,
+    "ranking": speed_acting.ranking,
     "simulator": speed_simulator.simulators,
     "tables": read_table.reading,
     "commands": speed_commands.commands,

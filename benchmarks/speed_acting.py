@@ -9,7 +9,7 @@ import torch
 
 from safari_torch import Safari, load_policy
 from safari_torch.data.table.writing import write_table
-from safari_torch.envs import Navigation
+from safari_torch.envs import Navigation, Outreach
 from safari_torch.runtime.seeding import stream
 
 from meter import command, seconds
@@ -62,3 +62,22 @@ def acting(scratch):
         usage = command("act", run, table, scratch / f"{agents}-out.csv", "--step", STEP)
         python = [1000 * seconds(partial(p.act, states.numpy(), STEP)) for p in (policy, *on_gpu)]
         yield f"{agents:,}", python[0], *exports, usage.seconds, *python[1:]
+
+
+def ranking(scratch):
+    run = scratch / "policy"
+    policy = Safari(budget={1: 0.1}, device="cpu").fit(Outreach().collect("random", 30, 11))
+    policy.save(run)
+    command("export", run)
+    session = onnxruntime.InferenceSession(run / "policy.onnx")
+    yield "Agents", "Python's queue, s", "ONNX, s", "safari-act, s"
+    for agents in (10_000, 1_000_000):
+        task, table = Outreach(agents), scratch / f"{agents}.parquet"
+        states = task.observe(task.reset(1, stream(agents, "population"))).numpy()
+        inputs = {"observations": states, "step": np.array(STEP)}
+        inputs |= {"present": np.ones((1, agents), bool), "legal": np.ones((1, agents, 2), bool)}
+        columns = dict(zip(policy.labels.features, states[0].T, strict=True))
+        write_table(pa.table({"agent": np.arange(agents), **columns}), table)
+        usage = command("act", run, table, scratch / f"{agents}-out.parquet", "--step", STEP)
+        calls = partial(policy.queue, states, STEP), partial(session.run, None, inputs)
+        yield f"{agents:,}", *map(seconds, calls), usage.seconds

@@ -2,6 +2,7 @@
 
 import traceback
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from safari_torch import PaperSafari, Safari, cross_fit, evaluate
 from safari_torch.baselines.conservative import ConservativeQ
 from safari_torch.baselines.online.learners import Online
-from safari_torch.envs import Epidemic, Fleet, Linear, Navigation, Regulator
+from safari_torch.envs import Epidemic, Fleet, Linear, Navigation, Outreach, Regulator
 from safari_torch.evaluation.theory.instruments import measure
 from safari_torch.learners.training import descent
 from safari_torch.runtime import memory
@@ -51,6 +52,11 @@ def play_everything(device):
         assert cross_fit(quick, log, policy).reason
         assert policy.act(log.observations[0, 0], 0, allocate=True).device.type == device
         assert evaluate(policy, task, 2).score is not None
+    task, limited = Outreach(20, 3, device=device), replace(quick, budget={0: 19, 1: 2})
+    policy = limited.fit(log := task.collect("medium", 20))
+    assert cross_fit(limited, log, policy).budgets
+    assert policy.queue(log.observations[0, 0], 0).rank.device.type == device
+    assert evaluate(policy, task, 2).upper_bound
     task = Linear(horizon=2, device=device)
     log = task.collect("medium", 20)
     assert measure(PaperSafari(device=device).fit(log), log, task, 0)["effective_dimension"] > 0

@@ -16,6 +16,11 @@ PAGES = [
 ]
 SHOWN = {
     "amounts": [r"verdict +better than the log", r'"b",11\.[3-7]'],
+    "budgets": [
+        r"verdict +better than the log",
+        r"each one more changes the total reward by \+",
+        r"108 90",
+    ],
     "clusters": [r"algo\.beta"],
     "deploy": [r"observations +float32 \[batch, agents, 3\]"],
     "estimate": [r"changes the return by \+0\.\d", r"\nbetter\n"],

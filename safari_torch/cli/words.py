@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable
 from dataclasses import fields
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +49,8 @@ def tolerant_output() -> None:
 def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, dict[str, Any]]:
     """The command's own arguments, and its `key=value` words by key."""
     settings, others = {}, []
-    for word in sys.argv[1:]:
-        if SETTING.match(word) and not Path(word).exists():
+    for before, word in pairwise(sys.argv):
+        if SETTING.match(word) and before != "--budget" and not Path(word).exists():
             key, _, text = word.lstrip("+").partition("=")
             settings[key] = text if key.startswith("env.") else read_value(text)
             if key == "data.bounds":  # Its lists nest.

@@ -18,6 +18,7 @@ from safari_torch.embeddings.scaling import Scaling
 from safari_torch.policies.amounts import AmountPolicy
 from safari_torch.policies.exact import ExactPlan
 from safari_torch.policies.policy import Policy
+from safari_torch.policies.serving import Wishes
 from safari_torch.runtime.errors import PolicyError, import_extra
 from safari_torch.runtime.files import atomic
 from safari_torch.runtime.parts import Part
@@ -160,12 +161,16 @@ class _Exported(nn.Module):
 class _Chances(_Exported):
     def forward(self, observations: Tensor, step: Tensor, present: Tensor, legal: Tensor) -> Tensor:
         states, step, present = self.padded(observations, step, present)
-        query = states, step, present, pad(legal, (0, 0, 0, 1))
+        chances, *_, preference = self.policy.advice(
+            states, step, present, pad(legal, (0, 0, 0, 1))
+        )
         if self.policy.budget is None:
-            return self.policy.advice(*query).probabilities[:, :-1].float()
+            return chances[:, :-1].float()
         # Agents that drew from chances alone could pass the budget, so the export draws for them.
-        wishes = self.policy.wishes(*query)[1]
-        actions = wishes.served(torch.rand_like(wishes.preference, dtype=torch.float32))
+        wishes = Wishes(
+            self.policy.budget, preference, present, chances if self.policy.splits else None
+        )
+        actions = wishes.served(torch.rand_like(preference, dtype=torch.float32))
         return (actions[:, :-1, None] == torch.arange(self.policy.n_actions)).float()
 
 

@@ -117,7 +117,9 @@ class Policy(Part):
         spend: float | None = None,
     ) -> Self:
         """This policy with other limits. Those not named stay, and `inf` lifts one."""
-        return self.but(budget=read_budget(self.labels, budget, prices, spend, self.budget))
+        other = self.but(budget=read_budget(self.labels, budget, prices, spend, self.budget))
+        other.verdict = self.verdict
+        return other
 
     def queue(
         self,
@@ -185,76 +187,68 @@ class Policy(Part):
     def device(self) -> torch.device:
         return next(self.buffers()).device
 
-    def advice(self, observations: Tensor, step: Step, present: Tensor, legal: Tensor) -> Advice:
-        """`advise` for checked float64 populations `[batch, agents, features]`, before a budget."""
-        return self._advice(self.decide(observations, step, present, legal), present, legal)
+    @property
+    def splits(self) -> bool:
+        """Whether like agents draw their actions, and do not all take the best."""
+        return False
 
-    def wishes(
+    def advice(
         self, observations: Tensor, step: Step, present: Tensor, legal: Tensor
-    ) -> tuple[Advice, Wishes]:
-        """As `advice`, with what the budget is shared out by."""
-        if self.budget is None:
-            raise PolicyError("this policy has no budget; give it one with within(budget=...)")
+    ) -> tuple[Tensor, ...]:
+        """For checked float64 populations `[batch, agents, features]`, and before any budget.
+
+        Gives the fields of `Advice`, and then the preferences, which are -inf where ruled out.
+        """
         decision = self.decide(observations, step, present, legal)
-        advice = self._advice(decision, present, legal)
-        preference = decision.q if decision.preference is None else decision.preference
-        preference = (
-            preference.double().view_as(legal).where(legal & present[..., None], -torch.inf)
-        )
-        split = None if decision.chances is None else advice.probabilities
-        return advice, Wishes(self.budget, preference, present, split)
-
-    @torch.no_grad()
-    def wish(self, observations: Any, step: Any, present: Any, legal: Any) -> tuple[Advice, Wishes]:
-        """`wishes` for any query. The advice keeps its axes, and the wishes have one for teams."""
-        states, present, legal = self._check_query(observations, present, legal)
-        step, splits = self._check_step(step), []
-
-        def answers(*query: Any) -> list[Tensor]:
-            advice, wishes = self.wishes(*query)
-            splits.append(wishes.split is not None)
-            return [*advice, wishes.preference]
-
-        nothing = states.new_zeros(legal.shape)
-        found = [nothing, nothing, nothing, present, nothing]
-        if present.numel():
-            found = list(by_populations(answers, states, step, present, legal))
-        advice, shape = (
-            _checked(Advice(*found[:4]), legal),
-            (present.shape[:-1].numel(), *legal.shape[-2:]),
-        )
-        split = advice.probabilities.view(shape) if any(splits) else None
-        assert self.budget is not None
-        return advice, Wishes(self.budget, found[4].view(shape), present.reshape(shape[:2]), split)
-
-    def _advice(self, decision: Decision, present: Tensor, legal: Tensor) -> Advice:
         chances = decision.chances
         if chances is None:
             chances = decision.action[:, None] == torch.arange(self.n_actions, device=legal.device)
-        chances, q, uncertainty = (
+        preference = decision.q if decision.preference is None else decision.preference
+        chances, q, uncertainty, preference = (
             values.double().unflatten(0, present.shape)
-            for values in (chances, decision.q, decision.uncertainty)
+            for values in (chances, decision.q, decision.uncertainty, preference)
         )
         there = present[..., None]
         assert decision.novelty is not None
-        return Advice(
+        return (
             chances.where(there, 0),
             q.where(legal, -torch.inf).where(there, 0),
             uncertainty.where(there, 0),
             (decision.novelty.unflatten(0, present.shape) > UNFAMILIAR) & present,
+            preference.where(legal & there, -torch.inf),
         )
 
+    def wish(self, observations: Any, step: Any, present: Any, legal: Any) -> tuple[Advice, Wishes]:
+        """The advice before the budget, as tensors, and what the budget is shared out by."""
+        if self.budget is None:
+            raise PolicyError("this policy has no budget; give it one with within(budget=...)")
+        advice, preference, present = self._consult(observations, step, present, legal)
+        shape = present.shape[:-1].numel(), *preference.shape[-2:]
+        split = advice.probabilities.view(shape) if self.splits else None
+        return advice, Wishes(
+            self.budget, preference.view(shape), present.reshape(shape[:2]), split
+        )
+
+    def _advise(self, *query: Any) -> Advice:
+        if self.budget is None:
+            return self._consult(*query)[0]
+        advice, wishes = self.wish(*query)
+        return advice._replace(probabilities=wishes.chances().view_as(advice.q))
+
     @torch.no_grad()
-    def _advise(self, observations: Any, step: Any, present: Any, legal: Any) -> Advice:
-        if self.budget is not None:
-            advice, wishes = self.wish(observations, step, present, legal)
-            return advice._replace(probabilities=wishes.chances().view_as(advice.q))
+    def _consult(
+        self, observations: Any, step: Any, present: Any, legal: Any
+    ) -> tuple[Advice, Tensor, Tensor]:
         states, present, legal = self._check_query(observations, present, legal)
         step = self._check_step(step)
         if not present.numel():
             nothing = states.new_zeros(legal.shape)
-            return Advice(nothing, nothing, nothing, present)
-        return _checked(Advice(*by_populations(self.advice, states, step, present, legal)), legal)
+            return Advice(nothing, nothing, nothing, present), nothing, present
+        *fields, preference = by_populations(self.advice, states, step, present, legal)
+        advice = Advice(*fields)
+        if not (advice.q.where(legal, 0) + advice.probabilities).isfinite().all():
+            raise PolicyError(f"{DIVERGED}: its values are not finite")
+        return advice, preference, present
 
     def _check_step(self, step: Any) -> int:
         if self.horizon is None:
@@ -298,12 +292,6 @@ class Policy(Part):
             raise PolicyError(
                 f"{name} has shape {list(given.shape)}, but the observations need {list(shape)}"
             ) from error
-
-
-def _checked(advice: Advice, legal: Tensor) -> Advice:
-    if not (advice.q.where(legal, 0) + advice.probabilities).isfinite().all():
-        raise PolicyError(f"{DIVERGED}: its values are not finite")
-    return advice
 
 
 def by_populations(

@@ -77,6 +77,10 @@ class TeamPlan(Policy):
     bounds: Tensor | None  # [steps, 2], the range of the team's value
     unit: float
 
+    @property
+    def splits(self) -> bool:
+        return self.crowding is not None
+
     def row(self, step: Step) -> tuple[Tensor, Tensor, Tensor]:
         """The step's row `[1]`, its weights and its scales."""
         row = (self.scales.new_zeros(1).long() + step).clamp_max(len(self.weights) - 1)

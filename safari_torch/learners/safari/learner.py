@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import torch
 from gpytorch.kernels import Kernel
-from torch import Tensor
 
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.learners.constants import CONSTANTS

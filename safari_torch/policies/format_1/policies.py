@@ -114,6 +114,10 @@ class TeamPolicy(Policy, tag="1/TeamPolicy"):
     bounds: Tensor | None  # [steps, 2], the range of the team's value
     splitter: Splitter | None  # Where there is one, it chooses instead.
 
+    @property
+    def splits(self) -> bool:
+        return self.splitter is not None
+
     def check(self) -> None:
         super().check()
         # The noise was held within what the rewards imply, and the weights were not.
