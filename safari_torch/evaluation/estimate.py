@@ -22,7 +22,7 @@ from safari_torch.evaluation.verdict.placebos import filled_in_later, misfit_pro
 from safari_torch.evaluation.verdict.populations import for_log
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.policies.policy import Policy
-from safari_torch.runtime.errors import LogError, SafariError, TooLargeError, require
+from safari_torch.runtime.errors import BudgetError, LogError, SafariError, TooLargeError, require
 from safari_torch.runtime.monitor import Monitor
 
 FEWEST_REWARDS = 60
@@ -145,7 +145,10 @@ def _judged(
             "the propensities do not fit the actions. Each must be the chance of its own row's "
             "action. If the column means something else, list it in data.columns.ignore."
         )
-    opinions = ask(for_log(policy, log), panel)
+    try:
+        opinions = ask(for_log(policy, log), panel)
+    except BudgetError as cause:
+        raise _NoInterval(f"in some of the log's states {cause}.") from cause
     if (unseen := opinions.unseen) > MOST_UNSEEN:
         raise _NoInterval(f"the log hardly ever shows {unseen:.0%} of the policy's choices.")
     found = Gain(panel, opinions)
@@ -166,12 +169,13 @@ def _judged(
 
 
 def _keeps_shares(opinions: Opinions) -> bool:
-    """Whether the policy takes no action much more often than some logged team did."""
-    active = opinions.panel.experience.active.flatten()
-    logged = opinions.taken.sum(1)[active]
-    most = (logged / logged.sum(1, True)).amax(0)
-    chosen = opinions.chances.flatten(0, 1)[opinions.panel.slot].mean(0)
-    return bool((chosen <= CONSTANTS.overuse * most).all())
+    """Whether the log held the actions' shares steady but for luck, and the policy stays near."""
+    panel = opinions.panel
+    shares, within, overall = panel.experience.variation
+    most = shares[panel.experience.active].amax(0)
+    chosen = opinions.chances.flatten(0, 1)[panel.slot].mean(0)
+    is_steady = overall - within <= CONSTANTS.caution * overall / panel.experience.head_count
+    return bool(is_steady and (chosen <= CONSTANTS.overuse * most).all())
 
 
 @torch.no_grad()
