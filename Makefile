@@ -15,9 +15,8 @@ train: $(READY)
 test: $(READY)-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest -q -n 2
+	$(BIN)/mypy & types=$$!; $(BIN)/pytest -q -n 2 --dist worksteal; tests=$$?; wait $$types && exit $$tests
 
 $(READY): pyproject.toml
 	@$(BIN)/python -V 2>/dev/null | grep -q '^Python $(VERSION)\.' || { \

@@ -312,7 +312,7 @@ def test_the_baselines_learn_amounts(tmp_path):
         policy.save(tmp_path / str(at))
         chosen = load_policy(tmp_path / str(at)).act(STATES, 2)[:, :1]
         assert (chosen - STATES).abs().mean() < 0.25
-        export(policy, tmp_path / "policy.onnx", tmp_path / "policy.pt2")  # It checks them too.
+    export(policy, tmp_path / "policy.onnx", tmp_path / "policy.pt2")  # It checks them too.
     with pytest.raises(SafariError, match="use algo=td3bc"):
         ConservativeQ().fit(log)
 

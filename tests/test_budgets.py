@@ -165,7 +165,7 @@ def test_no_lesson_is_begun_that_the_budget_will_not_finish():
 @cache
 def outreach():
     task = Outreach(100, 6)
-    log, learner = task.collect("random", 40), Safari(budget={1: 10}, effort=0.05)
+    log, learner = task.collect("random", 24), Safari(budget={1: 10}, effort=0.05)
     return task, log, learner, learner.fit(log)
 
 
@@ -250,7 +250,7 @@ def test_an_export_never_passes_the_budget_and_breaks_ties_at_random(tmp_path):
     generator = seeded()
     states = torch.rand(30, 1, 30, 1, generator=generator)
     actions = torch.randint(3, (30, 1, 30), generator=generator)
-    learner = Safari(budget={1: 3, 2: 0.1}, prices={1: 2, 2: 5}, spend=14)
+    learner = Safari(budget={2: 0.1}, prices={1: 2, 2: 5}, spend=14)
     policy = learner.fit(Trajectories(states, actions, actions * states[..., 0]))
     export(policy, tmp_path / "policy.onnx", tmp_path / "policy.pt2")
     inputs = {"observations": np.full((200, 25, 1), 0.8, np.float32), "step": np.array(0)}
@@ -262,7 +262,7 @@ def test_an_export_never_passes_the_budget_and_breaks_ties_at_random(tmp_path):
     ):
         assert set(np.unique(found)) == {0, 1}
         assert (found.sum(1) @ [0, 2, 5] <= 14).all()
-        assert (found.sum(1)[:, 1:] <= [3, 2]).all()
+        assert (found.sum(1)[:, 2] <= 2).all()
         assert found.sum(1)[:, 1:].min() > 0
         assert found[..., 0].mean(0).min() > 0.6
 

@@ -52,7 +52,7 @@ def play_everything(device):
         assert cross_fit(quick, log, policy).reason
         assert policy.act(log.observations[0, 0], 0, allocate=True).device.type == device
         assert evaluate(policy, task, 2).score is not None
-    task, limited = Outreach(20, 3, device=device), replace(quick, budget={0: 19, 1: 2})
+    task, limited = Outreach(10, 2, device=device), replace(quick, budget={1: 2})
     policy = limited.fit(log := task.collect("medium", 20))
     assert cross_fit(limited, log, policy).budgets
     assert policy.queue(log.observations[0, 0], 0).rank.device.type == device

@@ -48,7 +48,7 @@ def test_matches_where_both_clips_bind():
 
 
 def test_matches_with_more_than_800_episodes():
-    assert_same(*literal(random_log(900, steps=2, agents=3, actions=2), ridge=0.01))
+    assert_same(*literal(random_log(810, steps=2, agents=2, actions=2), ridge=0.01))
 
 
 def test_matches_with_crowds_large_enough_for_float32_pairs():

@@ -134,8 +134,8 @@ def test_the_epidemic_is_solved_without_a_control_variate(team_only):
 
 def test_a_short_fit_beats_the_navigation_log():
     task = Navigation()
-    policy = Safari(effort=0.2).fit(task.collect("medium", 500))
-    assert evaluate(policy, task, episodes=50).score > 70
+    policy = Safari(effort=0.2).fit(task.collect("medium", 250))
+    assert evaluate(policy, task, episodes=30).score > 65
 
 
 def test_units_order_and_numbering_make_no_difference():

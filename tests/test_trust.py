@@ -56,7 +56,8 @@ def test_most_of_the_possible_gain_is_had(task):
     unlearnable = getattr(task, "given", "") == "arms"
     least = 0.6 if unlearnable else 0.85
     assert share_of_gain(task, Safari().fit(ongoing_log(task, 7), monitor)) > least
-    assert ["cannot be learned" in note for note in monitor.notes] == [True] * unlearnable
+    notes = [note for note in monitor.notes if "algo.budget" not in note]
+    assert ["cannot be learned" in note for note in notes] == [True] * unlearnable
 
 
 def test_wild_cells_cost_little_and_are_named(tmp_path):

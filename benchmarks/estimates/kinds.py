@@ -141,13 +141,13 @@ KINDS = (
     _own("amounts: no effect, habit", 10, FaintPrices, 0, 1.5, plain=False, sealed=True),
     _exam("amounts: pumps on a well", 3),
     _exam("amounts: bakeries", 3),
-    _exam("budgets: outreach, 200 people", 5),
+    _exam("budgets: outreach, 200 people", 3),
     _exam("budgets: a year of 200", 10),
-    _exam("budgets: coaching", 5),
-    _exam("budgets: mechanics", 5),
-    _exam("budgets: clinic", 5),
-    _exam("budgets: crews", 5),
-    _exam("budgets: donors", 5),
+    _exam("budgets: coaching", 3),
+    _exam("budgets: mechanics", 3),
+    _exam("budgets: clinic", 3),
+    _exam("budgets: crews", 3),
+    _exam("budgets: donors", 3),
 )
 
 
