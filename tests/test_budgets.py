@@ -222,6 +222,17 @@ def test_decisions_that_stand_alone_share_one_budget():
     assert found.gain == pytest.approx(0.2 * 0.9 - 0.25, abs=0.02)
 
 
+def test_the_worth_of_fixed_traits_does_not_pile_up_over_the_long_run():
+    log = Outreach(200, 52).collect("random", 1)
+    log.ongoing = True
+    policy, states = Safari().fit(log), log.observations[0, 0]
+    gains = policy.q_values(states).diff()[:, 0]
+    model = Outreach().model(states[:, 1:])
+    truth = whittle(model)[torch.arange(200), states[:, 0].long()]
+    assert torch.corrcoef(torch.stack([gains, truth]))[0, 1] > 0.7
+    assert policy.q_values(states).std() < 5
+
+
 def test_a_run_without_a_budget_names_the_key():
     notes, monitor = [], Monitor()
     monitor.note = notes.append

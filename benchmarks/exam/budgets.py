@@ -105,6 +105,10 @@ class Clinic(Limited):
         }
 
 
+def clinic_year(seed):
+    return Clinic(300, 52)
+
+
 class Crews(Limited):
     """Patching crews and paving crews each have a cap. Busy roads matter more, and wear faster."""
 

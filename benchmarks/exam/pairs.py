@@ -90,6 +90,7 @@ PAIRS = {
         table("budgets: a year of 10,000", budgets.outreach_year, 10_000, log="random", played=1),
         Pair("budgets: coaching", partial(budgets.Coaching, 1000, 16), "random", 30, 20),
         Pair("budgets: mechanics", partial(budgets.Mechanics, 100, 30), "random", 40),
+        table("budgets: donors", budgets.Donors, log="random", played=4),
         table("shops by habit, heavy tails", tables.Shops, "habit", True, sealed=True),
         table("shops on holidays", tables.Shops, "holidays", sealed=True),
         table("shops by whole days", tables.Shops, "days", sealed=True),
@@ -108,6 +109,6 @@ PAIRS = {
         Pair("amounts: bakeries", amounts.Bakeries, "random", 150, sealed=True),
         Pair("budgets: clinic", partial(budgets.Clinic, 300, 20), "random", 30, 60, sealed=True),
         Pair("budgets: crews", partial(budgets.Crews, 400, 24), "medium", 20, 40, sealed=True),
-        table("budgets: donors", budgets.Donors, log="random", played=4, sealed=True),
+        table("budgets: one clinic year", budgets.clinic_year, log="random", played=5, sealed=True),
     )
 }

@@ -15,6 +15,7 @@ from safari_torch.learners.safari.experience import Experience
 from safari_torch.learners.safari.network import Network
 from safari_torch.learners.safari.spillover import Spillover
 from safari_torch.learners.safari.study import SAMPLE, Study, coarse, some
+from safari_torch.learners.safari.traits import Traits
 from safari_torch.policies.climbing import Climber
 from safari_torch.policies.modes import LEAST_REACH, Modes
 from safari_torch.policies.team import Representation
@@ -27,6 +28,7 @@ class Described(NamedTuple):
     representation: Representation
     features: Tensor  # [S + 1, E, W, D]
     cloned: Tensor  # [S + 1, E, W, ·]: log π_b, or for amounts the outputs behind its `Modes`
+    traits: Traits | None = None
     climber: Climber | None = None
     spillover: Spillover | None = None
 
@@ -73,13 +75,15 @@ def describe(study: Study, network: Network) -> Described:
     familiar /= 2 * leverages.quantile(1 - CONSTANTS.tail).clamp_min(1)
     described, cloned = (table.unflatten(0, (frames, episodes)) for table in (described, cloned))
     if study.amounts is None:
-        return Described(experience, representation, described, cloned)
+        return Described(experience, representation, described, cloned, Traits.of(study))
     (scale, kernel), (turns, narrowing) = study.amounts, CONSTANTS.climbs[0]
     climber = Climber(scale=scale, kernel=kernel, reach=0.0, turns=turns, narrowing=narrowing)
     climber = climber.but(leverages=CONSTANTS.edge**2 * scales / experience.acted.sum())
     experience, climber = _against_clone(experience, cloned[:-1], climber)
     spillover = Spillover.of(study, described[..., features.kinds == 1])
-    return Described(experience, representation, described, cloned, climber, spillover)
+    return Described(
+        experience, representation, described, cloned, Traits.of(study), climber, spillover
+    )
 
 
 def _against_clone(

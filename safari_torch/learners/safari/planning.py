@@ -177,6 +177,8 @@ class Planner(ABC):
     def _future(self, later: Regression, values: Tensor, step: int | None) -> Tensor:
         """The weights of the next value."""
         critic, experience = self.critic, self.experience
+        if critic.described.traits is not None:
+            values = critic.described.traits.without(values)
         span = self.remaining * max(1.0, self.carried)
         values = values.clamp(*(span * end - self.level for end in self.range))
         targets = experience.next_values(values.view_as(self.shares), -self.level.float())
