@@ -274,7 +274,7 @@ def test_an_export_never_passes_the_budget_and_breaks_ties_at_random(tmp_path):
         assert set(np.unique(found)) == {0, 1}
         assert (found.sum(1) @ [0, 2, 5] <= 14).all()
         assert (found.sum(1)[:, 2] <= 2).all()
-        assert found.sum(1)[:, 1:].min() > 0
+        assert (found.sum(1) @ [0, 2, 5] > 12).all()
         assert found[..., 0].mean(0).min() > 0.6
 
 
