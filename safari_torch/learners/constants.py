@@ -62,9 +62,7 @@ class Constants:
     split_work: int = 300_000_000  # Backups take fewer turns past so many choices in all.
     sweeps: tuple[int, int] = (48, 384)  # Towards a budget's prices: episodic, and ongoing
     repricings: int = 2  # Each is followed by a new plan.
-    overuse: float = (
-        1.5  # An action used so many times more than the log ever did may have a limit.
-    )
+    overuse: float = 1.5  # Use so many times beyond the log's most hints at a missing limit.
     habit: float = 0.05  # Surprises that repeat so strongly show that the clone misses something.
 
 

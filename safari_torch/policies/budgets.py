@@ -57,6 +57,10 @@ class Budget(Part, tag="budget"):
         room = sizes * (heads * shares + 1 - shares)
         return room.floor().where(caps > 0, room)
 
+    def room_each(self, heads: Tensor) -> Tensor:
+        """As `room`, for each of those agents."""
+        return self.room(heads) / heads.clamp_min(1)[..., None]
+
     def resized(self, at: int, size: float) -> Budget:
         """With another size for one limit."""
         limits = self.limits

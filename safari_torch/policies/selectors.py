@@ -140,8 +140,7 @@ class Split(NamedTuple):
         """For teams of `heads` `[teams]` agents."""
         if budget is None:
             return self
-        room = budget.room(heads) / heads.clamp_min(1)[:, None]
-        return self._replace(uses=budget.uses(self.features), room=room.float())
+        return self._replace(uses=budget.uses(self.features), room=budget.room_each(heads).float())
 
     def _fines(self, chances: Tensor, stakes: Tensor, turn: Any) -> Tensor:
         """`[teams, 1, actions]`."""

@@ -80,4 +80,4 @@ class Capacity(NamedTuple):
 def _rooms(sieve: Sieve, rationed: Rationed) -> Tensor:
     """`[N, K]`: each row's share of its team's budget."""
     heads = sieve.panel.experience.acted.sum(-1).flatten()[sieve.panel.team]
-    return rationed.wishes.budget.room(heads) / heads[:, None]
+    return rationed.wishes.budget.room_each(heads)

@@ -20,7 +20,7 @@ Ends = tuple[float, float, float]  # A gain, and its interval
 def balanced(found: Gain) -> Gain:
     """`found`, with any budget held in the states that the policy leads to."""
     rationed = found.opinions.rationed
-    if rationed is None or rationed.thresholds is not None or not _can_drift(found):
+    if rationed is None or not _can_drift(found):
         return found
     return _under(found, rationed, found.opinions.expected)
 

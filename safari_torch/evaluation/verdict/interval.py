@@ -81,9 +81,9 @@ class Interval:
 
     def _check_capacity(self, found: Gain, margin: float) -> None:
         """Two ways to follow a policy with a budget err differently, so both count."""
-        if found.by_weights is None:
+        if (by_weights := found.by_weights) is None:
             return
-        change = found.panel.experience.unit * (found.by_weights - found.modelled)
+        change = found.panel.experience.unit * (by_weights - found.modelled)
         self.low, self.high = self.low + min(change, 0), self.high + max(change, 0)
         self.gain += change / 2
         if abs(change) > margin / 2:

@@ -11,6 +11,7 @@ from safari_torch.policies.budgets import Budget
 from safari_torch.policies.serving import Wishes
 from safari_torch.runtime.memory import blocks
 from safari_torch.runtime.monitor import Monitor
+from safari_torch.runtime.seeding import stream
 
 
 def check_budget(budget: Budget | None, log: Trajectories) -> None:
@@ -23,7 +24,7 @@ def check_budget(budget: Budget | None, log: Trajectories) -> None:
         if (legal[..., uses.sum(0) == 0].any(-1) | ~acted).all():
             continue
         cheapest = (-uses.sum(0)).where(legal & acted[..., None], -torch.inf)
-        Wishes(budget, cheapest, acted, None).chances()  # It raises the error.
+        Wishes(budget, cheapest, acted, None).draw(stream(0, "ties"))  # It raises the error.
 
 
 def note_overuse(planner: LabelPlanner, plan: Row, labels: Labels, monitor: Monitor) -> None:

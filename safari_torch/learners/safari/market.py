@@ -67,7 +67,7 @@ class Market:
         rows = (Row(*(column[step] for column in plan)) for step in range(self.steps))
         planned = torch.stack([planner.preferences(row, self.places).T for row in rows])[:, None]
         uses, before = planner.budget.uses(planned), planner.capacity_prices[:, None]
-        room = (planner.budget.room(self.heads) / self.heads.clamp_min(1)[:, None]).float()
+        room = planner.budget.room_each(self.heads).float()
         gaps = planned.amax(2, True) - planned
         spread = gaps.where(gaps.isfinite(), 0).amax(2).square().mean().sqrt() + 1e-12
         is_ongoing = self.experience.horizon is None

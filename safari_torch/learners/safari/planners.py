@@ -36,7 +36,8 @@ class LabelPlanner(Planner):
         return belief._replace(selector=split._replace(crowding=split.crowding.but(turns=turns)))
 
     def greedy(self, row: Row, step: int, frames: slice) -> tuple[Tensor, Tensor]:
-        belief, scores = self._posterior(row, frames), self.preferences(row, frames)
+        belief = self._posterior(row, frames)
+        scores = self._preferred(belief)
         if self.budget is not None:
             counts, uses = self.experience.counts[frames], self.budget.uses(scores)
             room = self.budget.room(counts.sum(-1)).flatten(0, 1).float()
@@ -57,7 +58,9 @@ class LabelPlanner(Planner):
 
     def preferences(self, row: Row, places: slice | tuple[Tensor, ...]) -> Tensor:
         """`[N, actions]` at some frames or slots, before any price or toll; -inf where illegal."""
-        belief = self._posterior(row, places)
+        return self._preferred(self._posterior(row, places))
+
+    def _preferred(self, belief: Belief) -> Tensor:
         preference = self.head(belief).preference
         assert preference is not None and belief.legal is not None  # noqa: PT018
         return preference.where(belief.legal, -torch.inf).float()
