@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 
+from safari_torch.envs import Outreach
 from safari_torch.envs.actors import follow
 from safari_torch.runtime.seeding import derive_seed
 
@@ -79,6 +80,18 @@ class FaintPrices(amounts.Prices):
         return after, takings + self.strength * paid, True
 
 
+class Unheard(Outreach):
+    """A year of outreach in which a call's effect is scaled by `strength`."""
+
+    def __init__(self, seed, strength):
+        super().__init__(200, 52)
+        self.strength = strength
+
+    def model(self, traits):
+        model = super().model(traits)
+        return model._replace(moves=model.moves[..., :1, :].lerp(model.moves, self.strength))
+
+
 def with_propensities(log, seed):
     chances = Mailing(seed, 0).habit(log.observations[:, :-1], 0)
     return log.but(propensities=chances.where(log.actions == 1, 1 - chances)).one_by_one()
@@ -143,11 +156,14 @@ KINDS = (
     _exam("amounts: bakeries", 3),
     _exam("budgets: outreach, 200 people", 3),
     _exam("budgets: a year of 200", 10),
+    _own("budgets: no effect", 14, Unheard, 0.0, plain=False, log="random"),
+    _own("budgets: a faint effect", 10, Unheard, 0.25, plain=False, log="random"),
     _exam("budgets: coaching", 3),
     _exam("budgets: mechanics", 3),
     _exam("budgets: clinic", 3),
     _exam("budgets: crews", 3),
-    _exam("budgets: donors", 3),
+    _exam("budgets: donors", 5),
+    _exam("budgets: one clinic year", 5),
 )
 
 

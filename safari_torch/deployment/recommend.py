@@ -77,7 +77,7 @@ def recommend(
         if policy.budget is not None:
             (_, q, doubt, unfamiliar), wishes = policy.wish(states, at, None, legal[members])
             actions, *places = (part[0] for part in wishes.queue(generator))
-            chances = wishes.chances()[0]
+            chances = wishes.chances(actions[None])[0]
         else:
             chances, q, doubt, unfamiliar = policy.advise(states, at, legal=legal[members])
             if isinstance(policy, AmountPolicy):  # Its first answer is the amounts.

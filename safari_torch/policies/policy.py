@@ -148,13 +148,13 @@ class Policy(Part):
 
         It is -inf for illegal actions and 0 for absent agents.
         """
-        return self.advise(observations, step, present=present, legal=legal).q
+        return like(observations, self._consult(observations, step, present, legal)[0].q)
 
     def uncertainty(
         self, observations: Any, step: int | None = None, *, present: Any = None, legal: Any = None
     ) -> Any:
         """`[..., agents, actions]`: Γ in reward units, β·λ^(-1/2) included; 0 for absent agents."""
-        return self.advise(observations, step, present=present, legal=legal).uncertainty
+        return like(observations, self._consult(observations, step, present, legal)[0].uncertainty)
 
     def advise(
         self, observations: Any, step: int | None = None, *, present: Any = None, legal: Any = None

@@ -59,9 +59,9 @@ class Wishes(NamedTuple):
         priority = self._priorities(actions)
         return Queue(actions, priority, self._ranks(actions, priority, luck))
 
-    def chances(self) -> Tensor:
-        """`[teams, n, actions]`."""
-        actions, _ = self.draw(stream(0, "ties"))
+    def chances(self, actions: Tensor | None = None) -> Tensor:
+        """`[teams, n, actions]`. Any `actions` that were drawn already spare another draw."""
+        actions = self.draw(stream(0, "ties"))[0] if actions is None else actions
         if self.split is None:
             return shared_out(actions, self.preference, self.present)
         split, uses = self.split * self.present[..., None], self.budget.uses(self.split)

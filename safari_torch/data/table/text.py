@@ -21,9 +21,8 @@ TRUTHS = {
 
 def tidy(text: str) -> str:
     """A label as it is shown: without outer spaces, and `12.0` as `12`."""
-    return re.sub(
-        r"^([+-]?\d+)\.0$", r"\1", unicodedata.normalize("NFC", text).strip(" \t\r\n\xa0\0")
-    )
+    text = unicodedata.normalize("NFC", text).strip(" \t\r\n\xa0\0")
+    return re.sub(r"^([+-]?\d+)\.0$", r"\1", text) if text.endswith(".0") else text
 
 
 def fold(text: str) -> str:
@@ -109,17 +108,22 @@ class TextColumn:
     def labelled(self, keep_case: bool = False) -> Coded:
         """Labels in sorted order, numerically if all are numbers, in their commonest spelling."""
         (codes, spellings), counts = self.raw(), self._counts()
-        keys = [(tidy if keep_case else fold)(text) for text in spellings]
-        uses: dict[str, Counter[str]] = {}
-        for key, text, count in zip(keys, spellings, counts[counts > 0].tolist(), strict=True):
-            uses.setdefault(key, Counter())[tidy(text)] += count
-        order = sorted(uses)
-        if all(NUMBER.fullmatch(key) for key in order):
-            order.sort(key=float)
-        places = {key: at for at, key in enumerate(order)}
-        numbers = np.array([*(places[key] for key in keys), EMPTY], codes.dtype)
-        labels = [max(sorted(uses[key]), key=uses[key].__getitem__) for key in order]
-        return Coded(numbers[codes], labels)
+        shown = [*map(tidy, spellings)]
+        keys = pa.array(shown if keep_case else [*map(fold, spellings)], pa.string())
+        distinct, groups = (found := keys.dictionary_encode()).dictionary, found.indices.to_numpy()
+        order = pc.sort_indices(distinct).to_numpy()
+        if not pc.match_substring_regex(distinct, f"(?i)^{NUMBER.pattern}$").false_count:
+            order = order[distinct.cast(pa.float64()).to_numpy()[order].argsort(kind="stable")]
+        labels = np.empty(len(distinct), object)
+        labels[groups] = shown
+        uses: dict[int, Counter[str]] = {}
+        counts = counts[counts > 0]
+        for at in (np.bincount(groups)[groups] > 1).nonzero()[0]:
+            uses.setdefault(groups[at], Counter())[shown[at]] += counts[at]
+        for group, some in uses.items():
+            labels[group] = max(sorted(some), key=some.__getitem__)
+        numbers = np.append(order.argsort()[groups], EMPTY).astype(codes.dtype)
+        return Coded(numbers[codes], labels[order].tolist())
 
     def _counts(self) -> np.ndarray:
         counts = np.zeros(len(self.spellings), np.int64)
