@@ -122,7 +122,7 @@ def test_the_regression_on_amounts_equals_dense_columns(seed, lasting):
     smooth = Smooth.of(torch.eye(4)[1:], kernel.orders[:3], [torch.arange(2)] * 2)
     design = Design(torch.arange(2), torch.arange(0), 4, smooth)
     regression = Regression(experience, features, design, experience.acted, ridge=0.5)
-    regression.lasting = lasting
+    regression.within.lasting = lasting
     found = regression.fit_within(experience.rewards.float(), passes=1)
 
     own = torch.nn.functional.pad(log.observations[:, :-1], (1, 0), value=1.0)

@@ -64,7 +64,7 @@ def test_levels_that_are_eliminated_equal_dense_columns(seed, lasting):
     smooth = Smooth.of(torch.tensor([[-1, 0.5, 2]]), torch.tensor([0]), [torch.tensor([0, 2])])
     design = Design(torch.tensor([0, 1, 1]), torch.tensor([0, 1]), 3, smooth)
     regression = Regression(experience, features, design, experience.acted, ridge=0.5)
-    regression.lasting = lasting
+    regression.within.lasting = lasting
     found = regression.fit_within(experience.rewards.float(), passes=1)
 
     own = features.take_along_dim(experience.cells[..., None] // 3, 2).double()

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import torch
 
+from safari_torch.embeddings.senses.links import linked_sums
 from safari_torch.envs import Outreach
 from safari_torch.envs.actors import follow
 from safari_torch.runtime.seeding import derive_seed
 
-from exam import amounts, tables
+from exam import amounts, senses, tables
 from exam.pairs import PAIRS, Pair, table
 
 PLAYED_MOVES, LIFETIME = 300_000, 400
@@ -92,6 +93,20 @@ class Unheard(Outreach):
         return model._replace(moves=model.moves[..., :1, :].lerp(model.moves, self.strength))
 
 
+class Spilling(senses.Feeders):
+    """Acting earns about `worth`, and pays `spill` to each of four neighbours."""
+
+    def __init__(self, seed, spill, worth=1.0):
+        super().__init__(100, 60)
+        self.spill, self.worth = spill, worth
+
+    def step(self, state, actions, step, generator):
+        theirs = linked_sums(actions[..., None].float(), state.links)[..., 0]
+        paid = self.worth * actions * (0.5 + state.own[..., 0]) + self.spill * theirs
+        after = state._replace(own=self.uniform(generator, *state.own.shape))
+        return after, paid + self.normal(generator, *actions.shape)
+
+
 def with_propensities(log, seed):
     chances = Mailing(seed, 0).habit(log.observations[:, :-1], 0)
     return log.but(propensities=chances.where(log.actions == 1, 1 - chances)).one_by_one()
@@ -107,7 +122,7 @@ def _own(name, runs, make, *arguments, learner="default", plain=True, **options)
 
 def _episodic(name, modules, sealed):
     pairs = [pair for pair in PAIRS.values() if not pair.is_table and pair.sealed == sealed]
-    pairs = [pair for pair in pairs if not pair.name.startswith(("amounts", "budgets"))]
+    pairs = [pair for pair in pairs if not pair.name.startswith(("amounts", "budgets", "senses"))]
     return Kind(
         name, [pair for pair in pairs if any(m in pair.make.__module__ for m in modules)], 3
     )
@@ -164,6 +179,17 @@ KINDS = (
     _exam("budgets: crews", 3),
     _exam("budgets: donors", 5),
     _exam("budgets: one clinic year", 5),
+    _exam("senses: hidden wear", 3),
+    _exam("senses: hidden wear, ongoing", 5),
+    _exam("senses: contagion", 5),
+    _exam("senses: isolation", 5),
+    _exam("senses: isolation, ongoing", 5),
+    _exam("senses: vans and bikes", 5),
+    _own("senses: harm to neighbours", 10, Spilling, -0.5, plain=False, log="random"),
+    _own("senses: harm that cancels", 10, Spilling, -0.25, plain=False, log="random"),
+    _exam("senses: bearings", 3),
+    _exam("senses: mingling", 3),
+    _exam("senses: feeders", 5),
 )
 
 

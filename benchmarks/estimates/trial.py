@@ -31,7 +31,7 @@ def trial(kind, pair, seed, rivalled):
     run["truth"] = kept("truth", lambda: true_gain(sitting, policy, fit["return"]))
     if kind.plain:
         run["two-way"] = kept("two-way", lambda: rivals.two_way(sitting.log, policy))
-    if rivalled and not sitting.log.has_amounts and policy.budget is None:
+    if rivalled and not (sitting.log.has_amounts or policy.budget or policy.senses):
         run["FQE"] = kept("FQE", lambda: rivals.fitted_q(sitting, policy))
         run["IS"] = kept("IS", lambda: rivals.importance_sampling(sitting, policy))
     figures = (run.get(key) for key in ("truth", "gain_low", "gain", "gain_high", "FQE", "IS"))

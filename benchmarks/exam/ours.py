@@ -13,7 +13,7 @@ from safari_torch.baselines.conservative import ConservativeQ
 from safari_torch.baselines.td3bc import TD3BC
 from safari_torch.runtime.monitor import Monitor
 
-from exam import budgets
+from exam import budgets, senses
 
 LEARNERS = {"default": Safari, "cloning": Cloning, "CQL": ConservativeQ, "TD3+BC": TD3BC}
 
@@ -39,8 +39,9 @@ class Notes(Monitor):
 
 
 def made(sitting, learner, device="cpu", **settings):
-    """The default learner is told the task's budget."""
-    limits = budgets.settings(sitting.task) if learner == "default" else {}
+    """The default learner is told the task's budget, and whether to remember."""
+    limits = budgets.settings(sitting.task) | senses.settings(sitting.task)
+    limits = limits if learner == "default" else {}
     return LEARNERS[learner](seed=sitting.seed, device=device, **limits | settings)
 
 

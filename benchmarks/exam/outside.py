@@ -49,7 +49,7 @@ class Adapter(pettingzoo.ParallelEnv):
         return seen, paid, *flags, {}
 
 
-def _steer(states, offsets):
+def steer(states, offsets):
     """mpe2's action that brings each velocity nearest to what its offset asks for."""
     pushes = 0.5 * np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
     after = 0.75 * states[:, None, :2] + pushes
@@ -66,7 +66,7 @@ def spread():
     from mpe2 import simple_spread_v4
 
     def rule(states, good):
-        return _steer(states, _matched(states[:, 4:16].reshape(6, 6, 2)))
+        return steer(states, _matched(states[:, 4:16].reshape(6, 6, 2)))
 
     return Outside(simple_spread_v4.parallel_env(N=6), rule)
 
@@ -77,11 +77,11 @@ def formation():
     def rule(states, good):
         centre = states[:, 4:6]
         if not good:  # Straight to the centre, and not to the ring around it
-            return _steer(states, centre)
+            return steer(states, centre)
         angles = np.arctan2(-centre[:, 1], -centre[:, 0]) % (2 * np.pi)
         angles = angles.min() + np.arange(4) * np.pi / 2
         ring = 0.5 * np.stack([np.cos(angles), np.sin(angles)], 1)
-        return _steer(states, _matched(centre[:, None] + ring))
+        return steer(states, _matched(centre[:, None] + ring))
 
     return Outside(simple_formation_v2.parallel_env(N=4), rule)
 

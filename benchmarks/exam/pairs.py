@@ -6,7 +6,7 @@ from functools import partial
 
 from safari_torch import envs
 
-from exam import amounts, budgets, crowds, endings, episodic, outside, tables
+from exam import amounts, budgets, crowds, endings, episodic, outside, senses, tables, unlike
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,15 @@ PAIRS = {
         Pair("budgets: coaching", partial(budgets.Coaching, 1000, 16), "random", 30, 20),
         Pair("budgets: mechanics", partial(budgets.Mechanics, 100, 30), "random", 40),
         table("budgets: donors", budgets.Donors, log="random", played=4),
+        Pair("senses: hidden wear", partial(senses.Wear, 50, 60), "habits", 60, 200),
+        table("senses: hidden wear, ongoing", senses.wear_years, played=10),
+        Pair("senses: contagion", partial(senses.Contagion, 60, 25), "random", 100, 200),
+        Pair("senses: isolation", partial(senses.Isolation, 60, 25), "random", 100, 200),
+        table("senses: isolation, ongoing", senses.isolation_year, log="random", played=4),
+        Pair("senses: vans and bikes", partial(senses.Riders, 30, 10), "random", 30),
+        Pair("senses: cologne8", partial(unlike.Town, "cologne8"), "cycle", 60, 10),
+        Pair("senses: ingolstadt21", partial(unlike.Town, "ingolstadt21"), "cycle", 30, 4),
+        Pair("senses: treasure", unlike.treasure, "noisy", 400),
         table("shops by habit, heavy tails", tables.Shops, "habit", True, sealed=True),
         table("shops on holidays", tables.Shops, "holidays", sealed=True),
         table("shops by whole days", tables.Shops, "days", sealed=True),
@@ -110,5 +119,9 @@ PAIRS = {
         Pair("budgets: clinic", partial(budgets.Clinic, 300, 20), "random", 30, 60, sealed=True),
         Pair("budgets: crews", partial(budgets.Crews, 400, 24), "medium", 20, 40, sealed=True),
         table("budgets: one clinic year", budgets.clinic_year, log="random", played=5, sealed=True),
+        Pair("senses: bearings", partial(senses.Bearings, 40, 80), "habits", 50, 200, sealed=True),
+        Pair("senses: mingling", partial(senses.Mingling, 60, 25), "medium", 100, sealed=True),
+        Pair("senses: feeders", partial(senses.Feeders, 40, 20), "random", 60, sealed=True),
+        Pair("senses: tag", unlike.tag, "noisy", 600, 300, sealed=True),
     )
 }

@@ -55,7 +55,7 @@ class Sitting:
         return float(self.task.sampled_returns(played).mean())
 
     def return_of(self, policy):
-        exact = self.task.exact_return(policy)
+        exact = None if getattr(policy, "senses", None) else self.task.exact_return(policy)
         return self.play(follow(policy)) if exact is None else exact
 
     @cached_property

@@ -21,6 +21,7 @@ def main() -> None:
     parser.add_argument("states", type=Path, help="a table with a row for every agent")
     parser.add_argument("out", type=Path, help="a .csv, .tsv or .parquet file to write")
     parser.add_argument("--step", type=int, help="counted from 0; by default the step column")
+    parser.add_argument("--links", metavar="EDGES", help="a table with the columns from and to")
     parser.add_argument(
         "--seed", type=int, help="for ties, and for a policy that splits like agents"
     )
@@ -36,6 +37,7 @@ def main() -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
     arguments, settings = words.parse(parser)
     options = words.reader_options(settings)
+    options |= {"links": arguments.links} if arguments.links else {}
     words.check_exists(arguments.run, arguments.states)
     inputs = arguments.states, run_folder(arguments.run), *words.named_files(options)
     words.check_free(arguments.out, arguments.overwrite, *inputs, products=TABLES)

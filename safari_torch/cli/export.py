@@ -26,7 +26,8 @@ def main() -> None:
         words.check_free(file, arguments.overwrite)
     check_not_worse(arguments)
 
-    from safari_torch.deployment.export import export, input_dtype  # These load torch.
+    from safari_torch.deployment.export import export  # These load torch.
+    from safari_torch.deployment.graph import input_dtype
     from safari_torch.reporting.overview import aligned
 
     policy = open_policy(arguments)
@@ -38,5 +39,8 @@ def main() -> None:
         ("features", ", ".join(labels.features)),
         ("actions" if labels.bounds is None else "amounts", ", ".join(labels.actions)),
     ]
+    lines += [("types", ", ".join(labels.types))] if labels.types else []
+    if policy.senses and policy.senses.memory:
+        lines.append(("memory", f"float32 [batch, agents, {policy.senses.memory.size}]"))
     lines += [("budget", policy.budget.words)] if policy.budget else []
     print(aligned(lines))

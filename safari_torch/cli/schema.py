@@ -125,6 +125,7 @@ class SafariConfig:
     budget: Any = None
     prices: Any = None
     spend: float | None = None
+    memory: bool = False
 
 
 @dataclass

@@ -31,7 +31,14 @@ from safari_torch.runtime.identity import INCIDENTAL, identity, named_code
 OPEN_KEYS = ("env.kwargs.",)
 # Keys whose values are names, which may hold brackets or letters that Hydra wants quoted.
 NAME_KEYS = ("data.columns.", "data.sheet", "eval.known_before")
-TEXT_KEYS = (*NAME_KEYS, "data.path", "data.date_format", "hydra.run.dir", "hydra.sweep.dir")
+TEXT_KEYS = (
+    *NAME_KEYS,
+    "data.path",
+    "data.links",
+    "data.date_format",
+    "hydra.run.dir",
+    "hydra.sweep.dir",
+)
 BY_ACTION_KEYS = ("algo.budget", "algo.prices")
 GPUS, GIVEN_GPUS = "CUDA_VISIBLE_DEVICES", "SAFARI_GIVEN_GPUS"
 HELP = {"-h", "--help"}

@@ -49,8 +49,9 @@ def tolerant_output() -> None:
 def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, dict[str, Any]]:
     """The command's own arguments, and its `key=value` words by key."""
     settings, others = {}, []
+    valued = {name for x in parser._actions if x.nargs != 0 for name in x.option_strings}
     for before, word in pairwise(sys.argv):
-        if SETTING.match(word) and before != "--budget" and not Path(word).exists():
+        if SETTING.match(word) and before not in valued and not Path(word).exists():
             key, _, text = word.lstrip("+").partition("=")
             settings[key] = text if key.startswith("env.") else read_value(text)
             if key == "data.bounds":  # Its lists nest.
@@ -123,8 +124,8 @@ def check_free(path: Path, overwrite: bool, *inputs: Path, products: tuple[str, 
 
 def named_files(options: dict[str, Any]) -> list[Path]:
     """The files that `reader_options` name."""
-    file = options.get("columns", {}).get("file")
-    return [Path(file)] if isinstance(file, str) else []
+    files = options.get("columns", {}).get("file"), options.get("links")
+    return [Path(file) for file in files if isinstance(file, str)]
 
 
 def read_pairs(key: str, text: str) -> dict[str, float]:

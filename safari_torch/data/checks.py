@@ -21,6 +21,8 @@ AXES = {
     "observations": ("episode", "step", "agent", "feature"),
     "actions": ("episode", "step", "agent", "amount"),
     "legal": ("episode", "step", "agent", "action"),
+    "fixed links": ("episode", "agent"),
+    "types": ("episode", "agent"),
 }
 Block = tuple[slice, slice]
 

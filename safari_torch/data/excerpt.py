@@ -11,7 +11,8 @@ FEWEST_EPISODES, STRETCHES = 2, 20
 def bytes_per_slot(log: Trajectories) -> int:
     """What a copy takes for each agent at each step."""
     actions = log.n_actions * (log.actions.element_size() if log.has_amounts else 1)
-    return log.n_features * log.observations.element_size() + actions + 14
+    links = 0 if log.links is None or log.links.ndim == 3 else log.links[0, 0, 0].nbytes
+    return log.n_features * log.observations.element_size() + actions + links + 14
 
 
 def excerpt_shape(log: Trajectories, slots: float, horizon: int | None) -> tuple[int, int]:
@@ -41,10 +42,9 @@ def excerpt(log: Trajectories, slots: float, horizon: int | None, seed: int) -> 
         order[order.where(active[:, -1], 2).argmin()] = -1
     chosen = order.argsort()[: min(count, int(active.any(1).sum()))].sort().values[:, None]
     times = chosen % stretches * steps + torch.arange(frames, device="cpu")
-    by_frame = ("observations", "present", "legal")
-    return log.but(
-        **{
-            name: array[chosen // stretches, times if name in by_frame else times[:, :steps]]
-            for name, array in log.arrays().items()
-        }
-    )
+    episodes, arrays = chosen // stretches, {}
+    for name, array in log.arrays().items():
+        at = times if name in ("observations", "present", "legal", "links") else times[:, :steps]
+        is_fixed = name == "types" or (name == "links" and array.ndim == 3)
+        arrays[name] = array[episodes[:, 0]] if is_fixed else array[episodes, at]
+    return log.but(**arrays)

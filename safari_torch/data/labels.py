@@ -17,6 +17,7 @@ class Labels:
         clock: The first step and the period, where episodes count their steps alike.
         options: The `TableOptions` that it was read with, for further tables like it.
         bounds: `[low, high]` for each amount, or `None` where actions are labels.
+        types: Each type of agent, in order, with the state columns and amounts that it lacks.
     """
 
     state: dict[str, list[str] | None]
@@ -25,6 +26,7 @@ class Labels:
     clock: list[float] | None = None
     options: dict[str, Any] = field(default_factory=dict)
     bounds: list[list[float]] | None = None
+    types: dict[str, list[str]] | None = None
 
     def __post_init__(self) -> None:
         # Labels come with other people's logs and policies, which must not make us open a file.
@@ -53,6 +55,15 @@ class Labels:
         except ValueError:
             return None
         return numbers if len({*filter(math.isfinite, numbers)}) == len(numbers) else None
+
+    @property
+    def owners(self) -> list[str]:
+        """Each feature's column."""
+        return [name for name, categories in self.state.items() for _ in categories or [None]]
+
+    def lacking(self, columns: list[str]) -> list[list[bool]]:
+        """For each type, which of some `columns` it lacks."""
+        return [[name in lacks for name in columns] for lacks in (self.types or {}).values()]
 
     @property
     def features(self) -> list[str]:

@@ -1,14 +1,12 @@
 """Reading a log in any format."""
 
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from safari_torch.data.hdf5 import minari_file, read_hdf5
 from safari_torch.data.labels import Labels
+from safari_torch.data.naming import named_errors
 from safari_torch.data.native import read_native
 from safari_torch.data.paper_files import FILES, read_paper_files
 from safari_torch.data.table.options import Columns, TableOptions
@@ -41,10 +39,16 @@ def load_trajectories(
 
             return read_table(table, settings, ongoing, like)
         require(
-            replace(TableOptions(**options), one_step=False, bounds=None) == TableOptions(),
+            replace(TableOptions(**options), one_step=False, bounds=None, links=None)
+            == TableOptions(),
             f"{table} is not a table, so data.columns and the other table options do not apply",
         )
-        log = reader(table).one_by_one() if settings.one_step else reader(table)
+        log = reader(table)
+        if settings.links is not None:
+            from safari_torch.data.table.edges import numbered_links
+
+            log = log.but(links=numbered_links(settings, log.present.shape))
+        log = log.one_by_one() if settings.one_step else log
         if settings.bounds is not None:
             log = log.but(bounds=settings.bounds)
         if like is not None:
@@ -55,9 +59,10 @@ def load_trajectories(
 
 def _named_like(log: Trajectories, like: Labels) -> Trajectories:
     """Bare arrays are taken to be in the policy's order; named ones must be."""
-    if log.labels == Labels.numbered(log.n_features, log.n_actions, log.labels.bounds):
+    bare = Labels.numbered(log.n_features, log.n_actions, log.labels.bounds)
+    if replace(log.labels, types=None) == bare:
         if log.n_actions < len(like.actions) and log.legal.all() and not log.has_amounts:
-            wider = Labels.numbered(log.n_features, len(like.actions))
+            wider = replace(log.labels, actions=Labels.numbered(0, len(like.actions)).actions)
             return log.widened(wider, list(range(log.n_actions)))
     elif like.options and (log.labels.features, log.labels.actions) != (
         like.features,
@@ -77,26 +82,14 @@ def table_options(like: Labels | None, given: dict[str, Any]) -> TableOptions:
     named = vars(Columns.of(given.get("columns")))
     named = {key: name or None for key, name in named.items() if name is not None}
     columns = replace(Columns.of(like.options.get("columns")), **named)
-    changed = {key: value for key, value in given.items() if value != getattr(TableOptions(), key)}
+    changed = {key: value for key, value in given.items() if not _is_default(key, value)}
     kept |= changed | {"columns": replace(columns, state=list(like.state))}
     return TableOptions(**kept)
 
 
-@contextmanager
-def named_errors(source: Any) -> Iterator[Any]:
-    """Yield a path or a frame, and put its name before any fault that is found in it."""
-    if isinstance(source, str | os.PathLike):
-        source, name = Path(source), str(source)
-        if not source.exists():
-            raise LogError(f"there is no file at {source}")
-    elif hasattr(source, "__arrow_c_stream__"):
-        name = "the table"
-    else:
-        raise LogError(f"a log is a path or a data frame, not {type(source).__name__}")
-    try:
-        yield source
-    except LogError as error:
-        raise LogError(f"{name}: {error}") from error
+def _is_default(key: str, value: Any) -> bool:
+    default = getattr(TableOptions(), key)
+    return type(value) is type(default) and value == default
 
 
 def _reader(source: Any) -> Any:

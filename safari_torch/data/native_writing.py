@@ -15,7 +15,7 @@ from safari_torch.runtime.files import atomic
 if TYPE_CHECKING:
     from safari_torch.data.trajectories import Trajectories
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write_native(log: Trajectories, path: str | os.PathLike[str]) -> None:

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from safari_torch.data.agent_types import always_empty, checked_types, filled, with_types
 from safari_torch.data.amounts import checked_amounts, read_bounds
 from safari_torch.data.checks import (
     MAX_ACTIONS,
@@ -24,11 +25,13 @@ from safari_torch.data.checks import (
     refuse_infinite,
 )
 from safari_torch.data.labels import Labels
+from safari_torch.data.links import checked_links
 from safari_torch.data.native_writing import write_native
 from safari_torch.runtime.errors import LogError
 
-ARRAYS = ("observations", "actions", "rewards", "present", "terminated", "legal", "propensities")
-SETTINGS = ("n_actions", "ongoing", "labels")
+BY_STEP = ("observations", "actions", "rewards", "present", "terminated", "legal", "propensities")
+ARRAYS = (*BY_STEP, "links", "types")
+SETTINGS = ("n_actions", "ongoing", "labels", "is_widened")
 
 
 class Trajectories:
@@ -46,11 +49,15 @@ class Trajectories:
         terminated: `[E, T]`. A true end after this step, as against a log that just stops.
         legal: `present`'s shape with a last axis `A`. Allowed actions; by default all.
         propensities: `[E, T, n]`. The chance with which each logged action was taken, if known.
+        links: `[E, n, k]`, or `present`'s shape with a last axis k if they change. The other
+            agents that each one is linked to, padded with -1.
+        types: `[E, n]`, integers from 0, or text. A column that a type lacks is NaN throughout.
         n_actions: A, where neither `legal` nor the largest logged action shows it. With amounts, k.
         bounds: What a policy's amounts must stay within: `[low, high]`, one such pair for each
             amount, or some by name. By default the logged range.
         ongoing: The process has no end, and the aim is the long-run reward per step.
         labels: The user's names for features and actions; by default they are numbered.
+        is_widened: The states already hold all that a policy takes from history, links and types.
     """
 
     def __init__(
@@ -63,12 +70,15 @@ class Trajectories:
         legal: ArrayLike | Tensor | None = None,
         propensities: ArrayLike | Tensor | None = None,
         *,
+        links: ArrayLike | Tensor | None = None,
+        types: ArrayLike | Tensor | None = None,
         n_actions: int | None = None,
         bounds: Any = None,
         ongoing: bool = False,
         labels: Labels | None = None,
+        is_widened: bool = False,
     ) -> None:
-        self.ongoing = ongoing
+        self.ongoing, self.is_widened = ongoing, is_widened
         self.observations = as_floats("observations", observations)
         self.actions = as_numbers("actions", actions)
         self.rewards = as_floats("rewards", rewards)
@@ -78,15 +88,21 @@ class Trajectories:
         self._check_shapes()
         self._read_masks(present, terminated)
         if self.has_amounts:
-            self._read_amounts(legal)
+            self.n_actions: int = self.actions.shape[3]
         else:
             self._read_actions(legal, n_actions)
-        self._check_values()
         unset: Any = [] if self.has_amounts else None
         self.labels = labels or Labels.numbered(self.n_features, self.n_actions, unset)
         named = max(1, len(self.labels.features)), len(self.labels.actions)
         if named != (self.n_features, self.n_actions):
             raise LogError("labels names {} features and {} actions, unlike the log".format(*named))
+        self.types = None if types is None else self._read_types(types)
+        self.links = (
+            None if links is None else checked_links(links, self.present.shape, self.n_steps)
+        )
+        if self.has_amounts:
+            self._read_amounts(legal)
+        self._check_values()
         self._read_bounds(bounds)
         # How a table was read: each column's name and role, and the rows dropped as gaps.
         self.roles: list[tuple[str, str]] = []
@@ -175,6 +191,11 @@ class Trajectories:
             return self.origin(episode, step, agent)
         return f"episode {episode}, step {step}" + f", agent {agent}" * (agent is not None)
 
+    def links_at(self, episodes: Tensor, frames: Tensor) -> Tensor:
+        """`[teams, n, k]`, whether or not they change."""
+        assert self.links is not None
+        return self.links[episodes] if self.links.ndim == 3 else self.links[episodes, frames]
+
     def arrays(self) -> dict[str, Tensor]:
         """The arrays by name, as the constructor takes them."""
         return {name: array for name in ARRAYS if (array := getattr(self, name)) is not None}
@@ -217,13 +238,17 @@ class Trajectories:
         """Each move as a decision of its own, after which nothing follows."""
         if self.rewards.ndim == 2 and int(self.heads.max()) > 1:
             raise LogError("data.one_step needs a reward for each decision, not for the team")
+        if self.links is not None:
+            raise LogError("data.one_step takes each row by itself, so it cannot have links")
         rewards = self.rewards.view(*self.active.shape, -1).expand(self.acted.shape)
         arrays = self.arrays() | {"rewards": rewards}
         arrays = {
             name: array[:, : self.n_steps][self.acted][:, None, None]
             for name, array in arrays.items()
-            if name != "terminated"
+            if name not in ("terminated", "types")
         }
+        if self.types is not None:
+            arrays["types"] = self.types[:, None].expand_as(self.acted)[self.acted][:, None]
         return self.but(**arrays, terminated=arrays["present"][..., 0], ongoing=True)
 
     def __repr__(self) -> str:
@@ -286,9 +311,19 @@ class Trajectories:
         if not self.acted.any():
             raise LogError("the log is empty: present marks no agent that acts at any step")
 
+    def _read_types(self, given: Any) -> Tensor:
+        (types, names), labels = checked_types(given, self.labels, self.present), self.labels
+        tables = [(self.observations, self.present), (self.actions, self.acted)]
+        if list(labels.types or ()) != names:
+            empty = (always_empty(*x, types, len(names)) for x in tables[: 1 + self.has_amounts])
+            self.labels = labels = with_types(labels, names, *empty)
+        self.observations = filled(*tables[0], types, labels.lacking(labels.owners))
+        if self.has_amounts:
+            self.actions = filled(*tables[1], types, labels.lacking(labels.actions))
+        return types
+
     def _read_amounts(self, legal: Any) -> None:
         self.actions = checked_amounts(self.actions, self.acted)
-        self.n_actions: int = self.actions.shape[3]
         self.legal = self.acted.new_ones(()).expand(*self.present.shape, self.n_actions)
         if legal is not None and not as_numbers("legal", legal).all():
             raise LogError("legal rules out labels, but the actions are amounts; give bounds")

@@ -34,6 +34,10 @@ class View(NamedTuple):
     legal: Tensor  # [episodes, agents, actions]
     state: Any = None
     space: Space | None = None  # Actions are then `[episodes, agents, k]`.
+    links: Tensor | None = None  # [episodes, agents, k]
+    types: Tensor | None = None  # [episodes, agents]
+    last_actions: Tensor | None = None
+    last_rewards: Tensor | None = None
 
 
 Actor = Callable[[View, torch.Generator], Tensor]
@@ -59,8 +63,15 @@ def act_randomly(view: View, generator: torch.Generator) -> Tensor:
 
 def follow(policy: Any) -> Actor:
     """The actor that samples from a policy's probabilities."""
+    running: list[Any] = []
 
     def act(view: View, generator: torch.Generator) -> Tensor:
+        if (senses := getattr(policy, "senses", None)) is not None:
+            running[:] = running if view.step else [policy.start()]
+            given = {name: getattr(view, name) for name in ("present", "legal", *senses.needs)}
+            given |= {"rewards": view.last_rewards, "actions": view.last_actions}
+            chosen = running[0].act(view.observations, view.step, generator=generator, **given)
+            return chosen.clamp_min(0) if view.space is None else chosen.to(view.space.low)
         if view.space is not None:
             amounts = policy.act(view.observations, step=view.step, present=view.present)
             amounts = torch.as_tensor(amounts, device=view.legal.device).to(view.space.low)

@@ -131,6 +131,14 @@ class Task[State](Simulator):
         """`[episodes, agents, actions]`, if some actions are ruled out."""
         return None
 
+    def links(self, state: State) -> Tensor | None:
+        """`[episodes, agents, k]`, if agents are linked. Give the same tensor while they stay."""
+        return None
+
+    def types(self, state: State) -> Tensor | None:
+        """`[episodes, agents]`, if there are several."""
+        return None
+
     @torch.no_grad()
     def rollout(self, actor: Actor, episodes: int, seed: int) -> Trajectories:
         self.check_size(episodes)
@@ -139,22 +147,31 @@ class Task[State](Simulator):
             (episodes, self.n_agents, self.n_actions), dtype=torch.bool, device=self.device
         )
         state = self.reset(episodes, world)
-        seen, actions, rewards = self.observe(state), [], []
+        actions: list[Tensor] = []
+        rewards: list[Tensor] = []
+        seen = self.observe(state)
         observations = seen.new_empty(episodes, self.horizon + 1, *seen.shape[1:])
         observations[:, 0] = seen
         masks: list[Any] = [self.legal(state)]
+        links: list[Any] = [self.links(state)]
+        types = self.types(state)
         for step in self.track(range(self.horizon), "simulating"):
             legal = free if masks[-1] is None else masks[-1]
-            actions.append(actor(View(seen, step, free[..., 0], legal, state, self.space), choices))
+            known = links[-1], types, *actions[-1:], *rewards[-1:]
+            view = View(seen, step, free[..., 0], legal, state, self.space, *known)
+            actions.append(actor(view, choices))
             state, reward = self.step(state, actions[-1], step, world)
             observations[:, step + 1] = seen = self.observe(state)
             masks.append(self.legal(state))
+            links.append(self.links(state))
             rewards.append(reward)
         return Trajectories(
             observations,
             torch.stack(actions, 1),
             torch.stack(rewards, 1),
             legal=None if masks[0] is None else torch.stack(masks, 1),
+            links=links[0] if all(x is links[0] for x in links) else torch.stack(links, 1),
+            types=types,
             n_actions=self.n_actions,
             bounds=self.bounds,
         )

@@ -69,9 +69,11 @@ class TaskEnv(ParallelEnv):
         states = self.task.observe(self.world)[0].cpu().numpy()
         return dict(zip(self.possible_agents, states, strict=True))
 
-    def _infos(self) -> dict[str, dict[str, np.ndarray]]:
-        legal = self.task.legal(self.world)
-        if legal is None:
-            return {agent: {} for agent in self.possible_agents}
-        masks = zip(self.possible_agents, legal[0].to("cpu", torch.int8).numpy(), strict=True)
-        return {agent: {"action_mask": mask} for agent, mask in masks}
+    def _infos(self) -> dict[str, dict[str, Any]]:
+        names, task = self.possible_agents, self.task
+        columns: dict[str, Any] = {}
+        if (legal := task.legal(self.world)) is not None:
+            columns["action_mask"] = legal[0].to("cpu", torch.int8).numpy()
+        if (links := task.links(self.world)) is not None:
+            columns["links"] = [[names[x] for x in row if x >= 0] for row in links[0].tolist()]
+        return {name: {key: x[at] for key, x in columns.items()} for at, name in enumerate(names)}

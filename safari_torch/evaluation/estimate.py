@@ -130,10 +130,10 @@ def _judged(
         raise _NoInterval(f"the log does not show all of the policy's {policy.horizon} steps.")
     horizon = policy.deadline or (None if log.ongoing else log.longest_episode)
     try:
-        panel = Panel(log, horizon, seed, policy.device)
+        panel = Panel(log, horizon, seed, policy)
     except TooLargeError as cause:
         raise _NoInterval("too little memory is left to model the log.") from cause
-    late = [name.partition("=")[0] for name in filled_in_later(panel)]
+    late = [name.partition("=")[0] for name in filled_in_later(panel, log.n_features)]
     if late := [name for name in dict.fromkeys(late) if name not in known_before]:
         raise _NoInterval(
             f"the action seems to change {', '.join(map(repr, late))} in its own row. Leave out "
@@ -146,7 +146,7 @@ def _judged(
             "action. If the column means something else, list it in data.columns.ignore."
         )
     try:
-        opinions = ask(for_log(policy, log), panel)
+        opinions = ask(for_log(policy.bare, log), panel)
     except BudgetError as cause:
         raise _NoInterval(f"in some of the log's states {cause}.") from cause
     if (unseen := opinions.unseen) > MOST_UNSEEN:

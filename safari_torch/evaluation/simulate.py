@@ -90,7 +90,7 @@ class Evaluator:
         return 100 * (episode_return - self._random_return) / (best - self._random_return)
 
     def _return_of(self, policy: Playable) -> tuple[float, float | None]:
-        is_joint = self.vote or getattr(policy, "budget", None) is not None
+        is_joint = self.vote or any(getattr(policy, name, None) for name in ("budget", "senses"))
         exact = None if is_joint else self.simulator.exact_return(policy)
         if exact is not None:
             return exact, 0.0
@@ -102,6 +102,8 @@ class Evaluator:
     def _bound(self, policy: Any) -> float | None:
         reference = self.simulator.reference()
         if reference is None or not hasattr(policy, "head") or self.simulator.space is not None:
+            return None
+        if policy.senses is not None:
             return None
         path = self.simulator.rollout(reference, min(BOUND_EPISODES, self.episodes), self.seed)
         doubts = (

@@ -18,6 +18,8 @@ class Constants:
     neighbours: int = 4
     slow: float = 0.25  # Columns this slow, against the slowest, say who is near.
     faint: float = 0.2  # The network sees those so faintly, to prefer offsets where they serve.
+    senses: int = 4  # The most columns for an agent's history, and for its linked neighbours
+    spans: tuple[int, ...] = (1, 2, 5, 20, 100)  # The steps over which running sums forget
 
     # The network
     width: int = 64  # Half as many hinges are the ways in which agents can crowd each other.

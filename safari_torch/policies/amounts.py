@@ -1,6 +1,6 @@
 """What every policy for amounts offers."""
 
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Unpack
 
 import torch
 from torch import Tensor
@@ -11,10 +11,9 @@ from safari_torch.policies.policy import (
     UNFAMILIAR,
     Policy,
     Step,
-    as_tensor,
     by_populations,
-    like,
 )
+from safari_torch.policies.queries import Seen, as_tensor, like, read_query
 from safari_torch.runtime.errors import PolicyError
 
 
@@ -54,16 +53,15 @@ class AmountPolicy(Policy):
         observations: Any,
         step: int | None = None,
         *,
-        present: Any = None,
-        legal: Any = None,
         generator: torch.Generator | None = None,
         allocate: bool = False,
         budget: ByAction | None = None,
         spend: float | None = None,
+        **seen: Unpack[Seen],
     ) -> Any:
         """`[..., agents, k]`, float64; NaN for absent agents."""
         read_budget(self.labels, budget, None, spend)  # It refuses one.
-        return self.advise(observations, step, present=present, legal=legal).actions
+        return self.advise(observations, step, **seen).actions
 
     def forward(self, observations: Any, step: int | None = None, **masks: Any) -> Any:
         """The same as `act`."""
@@ -87,11 +85,10 @@ class AmountPolicy(Policy):
         step: int | None = None,
         *,
         actions: Any = None,
-        present: Any = None,
-        legal: Any = None,
+        **seen: Unpack[Seen],
     ) -> AmountAdvice:
         """The amounts, Q̂ and Γ in one pass, and which agents are far from the log."""
-        states, present, legal = self._check_query(observations, present, legal)
+        states, present, legal = read_query(self, observations, seen)
         if not legal[present].all():
             raise PolicyError("legal rules out labels, but this policy chooses amounts")
         given = [] if actions is None else [self._check_amounts(actions, present)]

@@ -69,7 +69,7 @@ def load_policy(
     return policy.requires_grad_(False).to(resolve_device(device))
 
 
-def unpacked(tensors: dict[str, Tensor], kernel: Kernel) -> Any:
+def unpacked(tensors: dict[str, Tensor], kernel: Kernel | None) -> Any:
     """Undo `packed`."""
     return _Reader(tensors, kernel).build(json.loads(bytes(tensors["tree"].tolist())))
 

@@ -4,17 +4,19 @@ import math
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, Unpack
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from safari_torch.data.fingerprints import fingerprints
 from safari_torch.data.labels import Labels
 from safari_torch.data.trajectories import Trajectories
+from safari_torch.embeddings.senses.senses import Senses
 from safari_torch.policies.budgets import Budget, ByAction, read_budget
 from safari_torch.policies.head import Decision
+from safari_torch.policies.queries import Seen, like, read_query
+from safari_torch.policies.running import Running
 from safari_torch.policies.saving import save_policy
 from safari_torch.policies.serving import Queue, Wishes
 from safari_torch.runtime.errors import PolicyError
@@ -58,7 +60,8 @@ class Policy(Part):
 
     Every method takes `observations` `[..., agents, features]` in the log's raw units, the
     `step` counted from 0, and the masks `present` `[..., agents]` and `legal`
-    `[..., agents, actions]`. NumPy in gives NumPy out; tensors give tensors.
+    `[..., agents, actions]`. A policy whose log had them needs `links` `[..., agents, k]` and
+    `types` `[..., agents]` too. NumPy in gives NumPy out; tensors give tensors.
     """
 
     n_features: int
@@ -69,13 +72,14 @@ class Policy(Part):
     labels: Labels
     fitted_on: Tensor  # The log's fingerprints, so that the policy is never judged on it.
     budget: Budget | None = None
+    senses: Senses | None = None
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(**fields)
         self.verdict: dict[str, str] | None = None  # Its run's `verdict` and `reason`
 
     def decide(self, observations: Tensor, step: Step, present: Tensor, legal: Tensor) -> Decision:
-        """The decision for checked float64 populations `[batch, agents, features]`."""
+        """The decision for checked float64 populations `[batch, agents, ·]`, once widened."""
         raise NotImplementedError
 
     def act(
@@ -83,12 +87,11 @@ class Policy(Part):
         observations: Any,
         step: int | None = None,
         *,
-        present: Any = None,
-        legal: Any = None,
         generator: torch.Generator | None = None,
         allocate: bool = False,
         budget: ByAction | None = None,
         spend: float | None = None,
+        **seen: Unpack[Seen],
     ) -> Any:
         """`[..., agents]`: actions drawn from `probabilities`; -1 for absent agents.
 
@@ -97,17 +100,35 @@ class Policy(Part):
         """
         if budget is not None or spend is not None:
             return self.within(budget, spend=spend).act(
-                observations, step, present=present, legal=legal, generator=generator
+                observations, step, generator=generator, **seen
             )
         if self.budget is not None:
-            advice, wishes = self.wish(observations, step, present, legal)
+            advice, wishes = self.wish(observations, step, **seen)
             return like(observations, wishes.draw(generator)[0].view_as(advice.unfamiliar))
-        chances = self._advise(observations, step, present, legal).probabilities
+        chances = self._advise(observations, step, seen).probabilities
         # A greedy policy draws nothing, so it leaves the caller's random state alone.
         certain = bool(((chances == 0) | (chances == 1)).all())
         choose = allocate_shares if allocate else draw
         actions = chances.argmax(-1) if certain else choose(chances, generator)
         return like(observations, actions.where(chances.sum(-1) > 0, -1))
+
+    def start(self) -> Running:
+        """An actor for one run of a population, which keeps its agents' memories."""
+        return Running(self)
+
+    @property
+    def bare(self) -> Self:
+        """This policy for states that its senses have widened already."""
+        if self.senses is None:
+            return self
+        width = self.n_features + len(self.senses.columns)
+        return self.but(senses=None, n_features=width, labels=self.senses.wider(self.labels))
+
+    def on(self, log: Trajectories) -> tuple[Self, Trajectories]:
+        """The `bare` policy, and `log` with the states that it takes."""
+        if self.senses is None:
+            return self, log if log.is_widened else log.but(is_widened=True)
+        return self.bare, self.senses.widen(log.to(self.device))
 
     def within(
         self,
@@ -126,41 +147,34 @@ class Policy(Part):
         observations: Any,
         step: int | None = None,
         *,
-        present: Any = None,
-        legal: Any = None,
         generator: torch.Generator | None = None,
+        **seen: Unpack[Seen],
     ) -> Queue:
         """As `act` within a budget, with each agent's priority and rank."""
-        advice, wishes = self.wish(observations, step, present, legal)
+        advice, wishes = self.wish(observations, step, **seen)
         found = wishes.queue(generator)
         return Queue(*(like(observations, x.view_as(advice.unfamiliar)) for x in found))
 
     def probabilities(
-        self, observations: Any, step: int | None = None, *, present: Any = None, legal: Any = None
+        self, observations: Any, step: int | None = None, **seen: Unpack[Seen]
     ) -> Any:
         """`[..., agents, actions]`: the chance of each action; 0 for absent agents."""
-        return self.advise(observations, step, present=present, legal=legal).probabilities
+        return self.advise(observations, step, **seen).probabilities
 
-    def q_values(
-        self, observations: Any, step: int | None = None, *, present: Any = None, legal: Any = None
-    ) -> Any:
+    def q_values(self, observations: Any, step: int | None = None, **seen: Unpack[Seen]) -> Any:
         """`[..., agents, actions]`: the pessimistic Q̂ in reward units.
 
         It is -inf for illegal actions and 0 for absent agents.
         """
-        return like(observations, self._consult(observations, step, present, legal)[0].q)
+        return like(observations, self._consult(observations, step, seen)[0].q)
 
-    def uncertainty(
-        self, observations: Any, step: int | None = None, *, present: Any = None, legal: Any = None
-    ) -> Any:
+    def uncertainty(self, observations: Any, step: int | None = None, **seen: Unpack[Seen]) -> Any:
         """`[..., agents, actions]`: Γ in reward units, β·λ^(-1/2) included; 0 for absent agents."""
-        return like(observations, self._consult(observations, step, present, legal)[0].uncertainty)
+        return like(observations, self._consult(observations, step, seen)[0].uncertainty)
 
-    def advise(
-        self, observations: Any, step: int | None = None, *, present: Any = None, legal: Any = None
-    ) -> Advice:
+    def advise(self, observations: Any, step: int | None = None, **seen: Unpack[Seen]) -> Advice:
         """The probabilities, Q̂ and Γ in one pass, and which agents are far from the log."""
-        found = self._advise(observations, step, present, legal)
+        found = self._advise(observations, step, seen)
         return Advice(*(like(observations, part) for part in found))
 
     def forward(self, observations: Any, step: int | None = None, **masks: Any) -> Any:
@@ -218,28 +232,26 @@ class Policy(Part):
             preference.where(legal & there, -torch.inf),
         )
 
-    def wish(self, observations: Any, step: Any, present: Any, legal: Any) -> tuple[Advice, Wishes]:
+    def wish(self, observations: Any, step: Any, **seen: Unpack[Seen]) -> tuple[Advice, Wishes]:
         """The advice before the budget, as tensors, and what the budget is shared out by."""
         if self.budget is None:
             raise PolicyError("this policy has no budget; give it one with within(budget=...)")
-        advice, preference, present = self._consult(observations, step, present, legal)
+        advice, preference, present = self._consult(observations, step, seen)
         shape = present.shape[:-1].numel(), *preference.shape[-2:]
         split = advice.probabilities.view(shape) if self.splits else None
         return advice, Wishes(
             self.budget, preference.view(shape), present.reshape(shape[:2]), split
         )
 
-    def _advise(self, *query: Any) -> Advice:
+    def _advise(self, observations: Any, step: Any, seen: Seen) -> Advice:
         if self.budget is None:
-            return self._consult(*query)[0]
-        advice, wishes = self.wish(*query)
+            return self._consult(observations, step, seen)[0]
+        advice, wishes = self.wish(observations, step, **seen)
         return advice._replace(probabilities=wishes.chances().view_as(advice.q))
 
     @torch.no_grad()
-    def _consult(
-        self, observations: Any, step: Any, present: Any, legal: Any
-    ) -> tuple[Advice, Tensor, Tensor]:
-        states, present, legal = self._check_query(observations, present, legal)
+    def _consult(self, observations: Any, step: Any, seen: Seen) -> tuple[Advice, Tensor, Tensor]:
+        states, present, legal = read_query(self, observations, seen)
         step = self._check_step(step)
         if not present.numel():
             nothing = states.new_zeros(legal.shape)
@@ -264,35 +276,6 @@ class Policy(Part):
             raise PolicyError(f"step {index} is outside the horizon; it must be {steps}")
         return index
 
-    def _check_query(
-        self, observations: Any, present: Any, legal: Any
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        states = as_tensor(observations).to(self.device, torch.float64)
-        if states.ndim < 2 or states.shape[-1] != self.n_features:
-            raise PolicyError(
-                f"observations has shape {list(states.shape)}, "
-                f"but the policy needs [..., agents, {self.n_features}]"
-            )
-        present = self._check_mask("present", present, states.shape[:-1])
-        legal = self._check_mask("legal", legal, (*states.shape[:-1], self.n_actions))
-        states = states.where(present[..., None], 0)
-        for bad, fault in (
-            (~states.isfinite(), "observations at {} is not a finite number"),
-            (present & ~legal.any(-1), "legal at {} allows no action"),
-        ):
-            if bad.any():
-                raise PolicyError(fault.format(bad.nonzero()[0].tolist()))
-        return states, present, legal
-
-    def _check_mask(self, name: str, mask: Any, shape: tuple[int, ...]) -> Tensor:
-        given = as_tensor(True if mask is None else mask).to(self.device, torch.bool)
-        try:
-            return given.expand(shape)
-        except RuntimeError as error:
-            raise PolicyError(
-                f"{name} has shape {list(given.shape)}, but the observations need {list(shape)}"
-            ) from error
-
 
 def by_populations(
     function: Callable[..., Sequence[Tensor]],
@@ -310,13 +293,3 @@ def by_populations(
     answers = [function(some, step, *rest) for some, *rest in zip(*blocks, strict=True)]
     joined = (torch.cat(parts) for parts in zip(*answers, strict=True))
     return (part.view(*present.shape, *part.shape[2:]) for part in joined)
-
-
-def as_tensor(values: Any) -> Tensor:
-    return values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, order="C"))
-
-
-def like(observations: Any, answer: Tensor) -> Any:
-    if isinstance(observations, Tensor):
-        return answer.to(observations.device)
-    return answer.cpu().numpy()

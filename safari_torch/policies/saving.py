@@ -23,7 +23,7 @@ from safari_torch.runtime.parts import Part
 if TYPE_CHECKING:
     from safari_torch.policies.policy import Policy
 
-FORMAT, FORMAT_VERSION = "safari-torch policy", 4
+FORMAT, FORMAT_VERSION = "safari-torch policy", 5
 TENSORS = "policy.safetensors"
 
 
@@ -35,7 +35,7 @@ def save_policy(policy: Policy, path: str | os.PathLike[str], *, overwrite: bool
         raise PolicyError(f"{folder} already holds a policy; pass overwrite=True to replace it")
     if not replacing and folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise PolicyError(f"{folder} is in use; save the policy into a new or empty folder")
-    writer = _Writer(policy.n_features)
+    writer = _Writer(policy.bare.n_features)
     tree = writer.describe(policy, "policy")
 
     def write(tensors: Path) -> str:

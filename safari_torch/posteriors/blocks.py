@@ -1,5 +1,6 @@
 """Bayesian linear regression whose prior variances are set, block by block, by the evidence."""
 
+import copy
 import math
 
 import torch
@@ -54,6 +55,12 @@ class BlockPosterior:
         self.noise = gram.new_zeros(())  # σ²
         self.base: Tensor | None = None  # B
         self.least_noise = self.noise + 1e-30
+
+    def fresh(self) -> BlockPosterior:
+        """Another on the same inputs, with variances of its own."""
+        other = copy.copy(self)
+        other.ratios, other.noise = (self.unit * self.rows).clamp_max(1), 0 * self.noise
+        return other
 
     def rule_out(self, blocks: Tensor) -> None:
         """Hold the variances of some `blocks` `[blocks]` at 0."""

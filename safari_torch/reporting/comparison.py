@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
+from safari_torch.data.excerpt import excerpt
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.evaluation.verdict.populations import for_log, populations
 from safari_torch.policies.exact import ExactPlan
@@ -20,6 +21,9 @@ CLEARLY = 0.1  # Of an amount's deviation in the log
 
 def compare(policy: Policy, log: Trajectories) -> dict[str, Any]:
     """The contents of `comparison.json`, from a sample of the logged populations."""
+    read, names = reading(log), log.labels.features
+    if policy.senses is not None:
+        policy, log = policy.on(excerpt(log, 8 * MOVES, policy.deadline, 0))
     policy, teams = for_log(policy, log), log.active[:, : policy.horizon].nonzero()
     most = (EXACT_MOVES if isinstance(policy, ExactPlan) else MOVES) / log.head_count
     teams = teams[torch.randperm(len(teams), generator=stream(0, "comparison"))[: int(most) + 1]]
@@ -65,10 +69,10 @@ def compare(policy: Policy, log: Trajectories) -> dict[str, Any]:
             "contrast": float(change.abs().sum(1) @ counts[counts > 0].double()) / len(values),
         }
 
-    features = map(profile, log.labels.features, states.T, strict=True)
+    features = map(profile, names, states.T[: len(names)], strict=True)
     return {
         "format_version": FORMAT_VERSION,
-        "reading": reading(log),
+        "reading": read,
         "actions": log.labels.actions,
         **summary,
         "unfamiliar": float(unfamiliar.double().mean()),

@@ -53,6 +53,11 @@ def reading(log: Trajectories) -> list[tuple[str, str]]:
     if log.is_one_step:
         counts = f"{log.n_features} features, {log.labels.choices}"
         lines = [("log", f"{len(log)} agents and one step, {counts}; one decision each")]
+    if log.types is not None:
+        lines.append(("  types", ", ".join(list(log.labels.types or ())[:MANY_LABELS])))
+    if log.links is not None:
+        kind = "fixed" if log.links.ndim == 3 else "changing"
+        lines.append(("  links", f"{kind}, up to {log.links.shape[-1]} for an agent"))
     lines += [(f"  {role}", ", ".join(names)) for role, names in by_role.items()]
     if log.roles and log.n_actions > MANY_LABELS and not log.has_amounts and log.labels.numbers:
         hint = f"{log.n_actions} numbers are read as labels; for amounts, set data.columns.amounts"

@@ -80,6 +80,7 @@ def _draw_navigation(pen: ImageDraw.ImageDraw, world: World, half_width: float) 
 def _chart(policy: Policy, log: Trajectories, where: str) -> Image.Image:
     from safari_torch.reporting import charts  # Slow to import.
 
+    policy, log = policy.on(log)
     last = min(policy.horizon or log.n_steps, log.longest_episode)
     steps = range(0, last, -(-last // MOST_STEPS))
     if log.has_amounts:

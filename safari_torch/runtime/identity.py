@@ -20,7 +20,7 @@ INCIDENTAL = (
 )
 # A sweep reads so large a log once, and again only if it changes.
 WORTH_REMEMBERING = 1 << 26
-PATH_KEYS = (("data", "path"), ("data", "policy"), ("data", "columns", "file"))
+PATH_KEYS = (("data", "path"), ("data", "links"), ("data", "policy"), ("data", "columns", "file"))
 CODE_KEYS = (("env", "factory"), ("kernel", "_target_"), ("data", "policy"))
 
 

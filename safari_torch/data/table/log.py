@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -11,13 +11,14 @@ import numpy as np
 from safari_torch.data.checks import MAX_ACTIONS, check_size
 from safari_torch.data.labels import Labels
 from safari_torch.data.table.clock import read_clock
+from safari_torch.data.table.edges import Edges
 from safari_torch.data.table.legal import read_legal
 from safari_torch.data.table.options import TableOptions
 from safari_torch.data.table.roles import PAY
 from safari_torch.data.table.rows import Rows, too_many_actions
 from safari_torch.data.table.text import EMPTY, NUMBER, Coded, ranked
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.runtime.errors import LogError
+from safari_torch.runtime.errors import LogError, require
 
 # Numbers are not taken as labels above this many values, if they have fractions.
 MOST_FRACTIONAL_ACTIONS = 24
@@ -27,17 +28,20 @@ def read_table(
     table: Any, options: TableOptions, ongoing: bool | None, known: Labels | None = None
 ) -> Trajectories:
     """Read a path or a frame. With `known`, features and actions are numbered as it says."""
-    paid = next((role for role in PAY if getattr(options.columns, role) is not None), "reward")
     keys = () if options.one_step else ("step", "agent")
-    rows = Rows(table, options, (*keys, "action", paid), known)
-    return _Assembly(rows, paid).build("episode" not in rows.single if ongoing is None else ongoing)
+    rows = Rows(table, options, (*keys, "action", paid_role(options)), known)
+    return Assembly(rows).build("episode" not in rows.single if ongoing is None else ongoing)
 
 
-class _Assembly:
+def paid_role(options: TableOptions) -> str:
+    return next((role for role in PAY if getattr(options.columns, role) is not None), "reward")
+
+
+class Assembly:
     """Gives each row its slot in the arrays `[episodes, frames, agents]`."""
 
-    def __init__(self, rows: Rows, paid: str) -> None:
-        self.rows, self.paid = rows, paid
+    def __init__(self, rows: Rows) -> None:
+        self.rows, self.paid = rows, paid_role(rows.options)
         self.state, self.coded = rows.state_columns()
         self.amounts: np.ndarray | None = None
         self.actions = self._read_amounts() if rows.roles.has_amounts else self._actions()
@@ -60,10 +64,23 @@ class _Assembly:
                 )
 
     def build(self, ongoing: bool) -> Trajectories:
+        rows, options = self.rows, self.rows.options
+        if (self.actions.codes == EMPTY).all():
+            raise LogError("no row has an action")
+        arrays, stored = self.arrays(), asdict(replace(options, links=None))
+        is_cost, actions = self.paid == "cost", self.actions.labels
+        labels = Labels(self.state, actions, is_cost, self.scale, stored, types=rows.lacks)
+        log = Trajectories(
+            **arrays, n_actions=len(actions), bounds=options.bounds, ongoing=ongoing, labels=labels
+        )
+        log.roles, log.dropped_rows = rows.roles.describe(rows.header), rows.dropped
+        log.origin = partial(_origin, self.slots, self.shape, rows.numbering())
+        return log
+
+    def arrays(self) -> dict[str, Any]:
+        """As `Trajectories` takes them."""
         rows, slots, shape = self.rows, self.slots, self.shape
         acts = self.actions.codes != EMPTY
-        if not acts.any():
-            raise LogError("no row has an action")
         present, actions = self._spread(True, False), self._spread(self.actions.codes, EMPTY)
         waits = np.zeros(shape, bool)
         waits[:, :-1] = present[:, :-1] & present[:, 1:] & (actions[:, :-1] == EMPTY)
@@ -82,28 +99,53 @@ class _Assembly:
             allowed = np.take_along_axis(legal, self.actions.codes[:, None], 1)[:, 0]
             self._refuse(acts & ~allowed, "takes an action that its legal column rules out")
             legal = self._spread(legal | ~legal.any(1, keepdims=True), True)
-        options = asdict(rows.options)
-        labels = Labels(self.state, self.actions.labels, self.paid == "cost", self.scale, options)
         terminated = self._terminated(actions != EMPTY, present)
         rewards = self._rewards(actions != EMPTY)
-        observations = np.zeros((math.prod(shape), max(1, len(labels.features))))
+        observations = np.zeros((math.prod(shape), max(1, self._width)))
         rows.fill_states(observations, slots, self.coded)
-        log = Trajectories(
-            observations.reshape(*shape, -1),
-            (actions if self.amounts is None else self._spread(self.amounts, np.nan))[:, :steps],
-            rewards[:, :steps],
-            present,
-            None if terminated is None else terminated[:, :steps],
-            legal,
-            self._propensities(acts, steps),
-            n_actions=len(self.actions.labels),
-            bounds=rows.options.bounds,
-            ongoing=ongoing,
-            labels=labels,
+        actions = actions if self.amounts is None else self._spread(self.amounts, np.nan)
+        return {
+            "observations": observations.reshape(*shape, -1),
+            "actions": actions[:, :steps],
+            "rewards": rewards[:, :steps],
+            "present": present,
+            "terminated": None if terminated is None else terminated[:, :steps],
+            "legal": legal,
+            "propensities": self._propensities(acts, steps),
+            "types": self._types(),
+            "links": self._links(),
+        }
+
+    @property
+    def _width(self) -> int:
+        return sum(len(labels or "x") for labels in self.state.values())
+
+    def _types(self) -> np.ndarray | None:
+        if self.rows.types is None:
+            return None
+        (codes, _), (episodes, frames, agents) = self.rows.types, self.shape
+        places = self.slots // (frames * agents) * agents + self.slots % agents
+        seats, firsts = np.unique(places, return_index=True)
+        types = np.zeros((episodes, agents), np.int64)
+        types.flat[seats] = codes[firsts]
+        self._refuse(
+            types.flat[places] != codes,
+            "has another type than in an earlier row; list a column that changes in the state",
         )
-        log.roles, log.dropped_rows = rows.roles.describe(rows.header), rows.dropped
-        log.origin = partial(_origin, slots, shape, rows.numbering())
-        return log
+        return types
+
+    def _links(self) -> np.ndarray | None:
+        options, (episodes, frames, agents) = self.rows.options, self.shape
+        if options.links is None:
+            return None
+        require(not options.one_step, "data.one_step takes each row by itself, so it has no links")
+        edges, keys = Edges(options), {"agent": self.agents}
+        keys |= {"episode": self.episodes} if "episode" in self.rows.single else {}
+        if not edges.change:
+            return edges.padded(keys, self.episodes.codes, self.slots % agents, episodes)
+        keys["step"] = self.rows.text("step").labelled()
+        links = edges.padded(keys, *np.divmod(self.slots, agents), episodes * frames)
+        return links.reshape(*self.shape, -1)
 
     def _read_amounts(self) -> Coded:
         """Keep the amounts, and code a row as 0 if it has any."""
@@ -111,7 +153,7 @@ class _Assembly:
         self.amounts = np.empty((rows.count, len(places)))
         for column, at in zip(self.amounts.T, places, strict=True):
             rows.drain(at, column, np.arange(rows.count))
-        codes = np.where(np.isnan(self.amounts[:, 0]), EMPTY, 0).astype(np.int8)
+        codes = np.where(np.isnan(self.amounts).all(1), EMPTY, 0).astype(np.int8)
         return Coded(codes, [rows.header.names[at] for at in places])
 
     def _actions(self) -> Coded:
@@ -150,8 +192,7 @@ class _Assembly:
         return int((np.bincount(self.slots) > 1).argmax())
 
     def _check_size(self, what: str, advice: str = "") -> None:
-        features = sum(len(labels or "x") for labels in self.state.values())
-        check_size(math.prod(self.shape) * (8 * features + 18), what.format(*self.shape), advice)
+        check_size(math.prod(self.shape) * (8 * self._width + 18), what.format(*self.shape), advice)
 
     def _spread(self, values: Any, fill: Any) -> np.ndarray:
         values = np.asarray(values)

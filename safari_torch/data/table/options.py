@@ -17,7 +17,7 @@ class Columns:
 
     `amounts`, `state`, `ignore` and `categories` take lists. `legal` takes one column that lists
     the allowed actions, or a true-or-false column for each, as a list or as `{action: column}`.
-    `file` is a YAML file with any of these keys.
+    `type` has no name of its own. `file` is a YAML file with any of these keys.
     """
 
     episode: Any = None
@@ -34,6 +34,7 @@ class Columns:
     state: Any = None
     ignore: Any = None
     categories: Any = None
+    type: Any = None
     file: Any = None
 
     @classmethod
@@ -65,6 +66,7 @@ class TableOptions:
         legal_as: Whether one `legal` column lists the allowed `labels`, or is a `mask`.
         one_step: Each row is a decision of its own, and needs no step or agent.
         bounds: Of the amounts, as for `Trajectories`.
+        links: A path or a frame, with a row for each link in the columns `from` and `to`.
     """
 
     columns: Columns = field(default_factory=Columns)
@@ -77,6 +79,7 @@ class TableOptions:
     legal_as: str | None = None
     one_step: bool = False
     bounds: Any = None
+    links: Any = None
 
     def __post_init__(self) -> None:
         self.columns = Columns.of(self.columns)

@@ -10,7 +10,7 @@ from safari_torch.data.table.text import name_key, tidy
 from safari_torch.runtime.errors import LogError, require
 
 PAY = ("reward", "cost", "team_reward")
-SINGLE = ("episode", "step", "agent", "action", *PAY, "terminated", "propensity")
+SINGLE = ("episode", "step", "agent", "action", *PAY, "terminated", "propensity", "type")
 KEYS = ("episode", "agent", "action")
 ADVICE = {
     "action": ", or those of prices, doses and the like with data.columns.amounts",
@@ -120,7 +120,7 @@ class Roles:
         require(len(paid) < 2, f"give only one of data.columns.{' and data.columns.'.join(paid)}")
         taken = {name_key(name) for names in vars(columns).values() for name in listed(names)}
         single, keys, amounts = {}, {}, listed(columns.amounts)
-        if amounts and not only_needed:
+        if amounts and (not only_needed or "action" in needed):
             _check_amounts(header, columns, taken)
             keys["action"] = [header.need(name, "check data.columns.amounts") for name in amounts]
             single["action"] = keys["action"][0]
@@ -137,7 +137,7 @@ class Roles:
                     single[role] = keys[role][0]
                     continue
                 name = role
-            by_default = role not in PAY or (role == "reward" and not paid)
+            by_default = role not in (*PAY, "type") or (role == "reward" and not paid)
             if name is None and not (by_default and (role not in taken or role in needed)):
                 continue
             if role in needed or (name is not None and not only_needed):

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from safari_torch.data.agent_types import MAX_TYPES
 from safari_torch.data.checks import MAX_ACTIONS
 from safari_torch.data.labels import Labels
 from safari_torch.data.table.keys import KeyColumn
@@ -53,7 +54,7 @@ class Rows:
     ) -> None:
         source = open_table(table, wanted_names(options.columns), options)
         self.source, columns = spread_lists(source, options.columns)
-        self.header, self.known = Header(self.source.names), known
+        self.header, self.known, self.is_log = Header(self.source.names), known, roles is None
         self.options = options = replace(options, columns=with_ends(self.header, columns))
         self.roles = Roles.of(self.header, options.columns, needed, only_needed=roles is not None)
         self.single = {r: at for r, at in self.roles.single.items() if roles is None or r in roles}
@@ -65,6 +66,10 @@ class Rows:
         for batch in self.source.batches:
             self._take(batch, start)
             start += len(batch)
+        self.types: Coded | None = None
+        self.lacks: dict[str, list[str]] | None = None
+        if "type" in self.single and self.count:
+            self._settle_types()
         if not self.count:
             reason = "every row has an empty value" if self.dropped else "it has no rows of data"
             raise LogError(reason)
@@ -136,7 +141,8 @@ class Rows:
         first = 0
         for at in self.roles.state:
             if at in coded:
-                features[slots, coded[at].codes.astype(np.int32) + first] = 1
+                codes = coded[at].codes.astype(np.int32)
+                features[slots, codes.clip(0) + first] = codes != EMPTY
             else:
                 self.drain(at, features[:, first], slots)
             first += len(coded[at].labels) if at in coded else 1
@@ -181,11 +187,7 @@ class Rows:
         keep = ~self._blank(batch, np.logical_and.reduce(list(empty.values())))
         faults = self._faults(empty, keep)
         for at, fault in faults.items():
-            if fault.any() and self.options.missing == "error":
-                raise LogError(
-                    f"{self._place(start, self.columns[at].name, int(fault.argmax()))} is empty "
-                    "or NaN" + self._advice_on_empty(at)
-                )
+            self._refuse_empty(at, fault, partial(self._place, start, self.columns[at].name))
             self.dropped += int((keep & fault).sum())
             keep &= ~fault
         for at, found in values.items():
@@ -193,17 +195,60 @@ class Rows:
         self.left_out.append(start + (~keep).nonzero()[0])
         self.count += int(keep.sum())
 
+    def _refuse_empty(self, at: int, fault: np.ndarray, place: Callable[[int], str]) -> None:
+        if fault.any() and self.options.missing == "error":
+            ignoring = ", or data.columns.ignore the column" * (at in self.roles.state)
+            advice = f"; data.missing=gap drops such rows{ignoring}" * self.is_log
+            raise LogError(f"{place(int(fault.argmax()))} is empty or NaN{advice}")
+
+    @property
+    def _amounts(self) -> list[int]:
+        return self._places("action") if self.roles.has_amounts and "action" in self.single else []
+
+    def _settle_types(self) -> None:
+        """A type lacks the columns that are empty in all of its rows. Others must be filled."""
+        known, column = self.known, self.text("type")
+        if known is None or known.types is None:
+            codes, names = column.labelled()
+        else:
+            names = list(known.types)
+            codes = self.matched(column, names, "type")
+        if len(names) > MAX_TYPES:
+            raise LogError(
+                f"column {column.name!r} has {len(names)} types; the limit is {MAX_TYPES}"
+            )
+        places, keep = self.roles.state + self._amounts, np.ones(self.count, bool)
+        empty = {
+            at: self.columns[at].is_empty(np.concatenate(self.columns[at].chunks)) for at in places
+        }
+        acts = ~np.logical_and.reduce([keep, *(empty[at] for at in self._amounts)])
+        labels = [*known.state, *known.actions] if known else [self.header.names[x] for x in places]
+        self.lacks = known.types if known and known.types else {name: [] for name in names}
+        for at, label in zip(places, labels, strict=False):
+            needed = acts if at in self._amounts else np.ones_like(acts)
+            if not (known and known.types):
+                for code in np.setdiff1d(codes, codes[~empty[at]]):
+                    self.lacks[names[code]].append(label)
+            fault = empty[at] & needed & ~np.array([label in self.lacks[x] for x in names])[codes]
+            self._refuse_empty(at, fault, partial(self.place, column=self.columns[at].name))
+            keep &= ~fault
+        if not keep.all():
+            self._drop(keep)
+        self.types = Coded(codes[keep], names)
+
+    def _drop(self, keep: np.ndarray) -> None:
+        for column in self.columns.values():
+            column.chunks = [np.concatenate(column.chunks)[keep]]
+        before = np.concatenate(self.left_out)
+        numbers = np.delete(np.arange(self.count + len(before)), before)
+        self.left_out = [np.union1d(before, numbers[~keep])]
+        self.dropped, self.count = self.dropped + int((~keep).sum()), int(keep.sum())
+
     def _set_aside_empty_columns(self, batch: pa.RecordBatch) -> None:
-        if self.options.columns.state is None:
+        if self.options.columns.state is None and "type" not in self.single:
             self.unfilled = [at for at in self.roles.state if _is_blank(batch[at]).all()]
             state = [at for at in self.roles.state if at not in self.unfilled]
             self.roles = replace(self.roles, state=state)
-
-    def _advice_on_empty(self, at: int) -> str:
-        if "action" not in self.single:
-            return ""
-        ignoring = ", or data.columns.ignore the column" * (at in self.roles.state)
-        return f"; data.missing=gap drops such rows{ignoring}"
 
     @staticmethod
     def _blank(batch: pa.RecordBatch, unused: np.ndarray) -> np.ndarray:
@@ -214,7 +259,7 @@ class Rows:
 
     def _faults(self, empty: dict[int, np.ndarray], kept: np.ndarray) -> dict[int, np.ndarray]:
         """By column, the empty cells that should not be. A final observation needs no action."""
-        needed = {at: kept for at in empty if at != self.single.get("terminated")}
+        needed: dict[int, Any] = {at: kept for at in empty if at != self.single.get("terminated")}
         if "action" in self.single:
             (paid,) = (role for role in PAY if role in self.single)
             actions, pay = self._places("action"), self.single[paid]
@@ -224,6 +269,10 @@ class Rows:
             needed |= dict.fromkeys(actions, acts | (kept & ~empty[pay])) | {pay: acts}
             if paid == "team_reward":  # One row of a step may carry it for all.
                 del needed[pay]
+        if "type" in self.single:  # Which columns a type lacks is known only at the end.
+            needed |= dict.fromkeys(self.roles.state, np.False_)
+            if amounts := self._amounts:
+                needed |= dict.fromkeys(amounts, ~acts & kept & ~empty[pay])
         return {at: empty[at] & rows for at, rows in needed.items()}
 
     def _choose_columns(self, batch: pa.RecordBatch) -> dict[int, Column]:

@@ -8,6 +8,7 @@ import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
+from safari_torch.data.links import pairs
 from safari_torch.evaluation.verdict.panel import FEWEST_UNITS, Panel, Units, group_sums
 
 
@@ -69,10 +70,22 @@ def clustered(panel: Panel, terms: Sequence[Term]) -> Error:
     if panel.by_episode:
         return by(episode)
     ways = [by(stretches)] * (panel.steps * panel.episodes >= FEWEST_UNITS)
-    ways += [by(agent)] * (panel.own_rewards and panel.experience.head_count >= FEWEST_UNITS)
+    ways += [_with_links(panel, by(agent), scores, agent)] * (
+        panel.own_rewards and panel.experience.head_count >= FEWEST_UNITS
+    )
     if len(ways) < 2:
         return ways[0] if ways else Error(math.inf, 1.0)
     both = by(agent * (panel.steps * panel.episodes) + stretches).standard
     widest = max(ways)
     standard = max(widest.standard**2, ways[0].standard ** 2 + ways[1].standard ** 2 - both**2)
     return widest._replace(standard=math.sqrt(standard))
+
+
+def _with_links(panel: Panel, error: Error, scores: Tensor, agents: Tensor) -> Error:
+    """Linked agents may err together. Links that change are left to the stretches."""
+    links = panel.log.links
+    if links is None or links.ndim == 4:
+        return error
+    sums = scores.new_zeros(links.shape[:2].numel()).index_add_(0, agents, scores)
+    together = float(sums[pairs(links).sort(0).values.unique(dim=1)].prod(0).sum())
+    return error._replace(standard=math.sqrt(error.standard**2 + 2 * max(0.0, together)))

@@ -58,9 +58,6 @@ class Gain:
         moves_states = self.transition.needs(~self.sieve.of_state, self.sieve.is_linear)
         self.looks_ahead = panel.experience.agents_end or moves_states
         self.everything = torch.ones_like(self.sieve.is_plain)
-        self.unfixed = self.everything.double().diag()
-        if self.looks_ahead and not panel.is_episodic and not panel.experience.agents_end:
-            self.unfixed = _without_traits(following, panel.rows.agent[known])
         self.capacity = Capacity.of(self.sieve)
         self.long_run = min(2 * panel.steps, LONGEST)
         self._settle(self.everything)
@@ -72,6 +69,19 @@ class Gain:
     def prolonged(self) -> Gain:
         """The gain if effects are followed for as long as they ever are."""
         return self._but(self.used, LONGEST)
+
+    def far_sighted(self) -> Gain:
+        """The gain if actions do move the states, though no test shows it."""
+        other = copy.copy(self)
+        other.looks_ahead = True
+        return other._but(self.everything, self.long_run)
+
+    @cached_property
+    def unfixed(self) -> Tensor:
+        panel = self.panel
+        if panel.is_episodic or panel.experience.agents_end:
+            return self.everything.double().diag()
+        return _without_traits(self.transition.targets, panel.rows.agent[panel.known])
 
     def simplest(self) -> Gain:
         """The simple model is sharper, so it is used where neither an F-test nor Hausman's test
@@ -233,7 +243,7 @@ class Gain:
     def _value(self, targets: Tensor, weights: Tensor, ahead: Tensor) -> Tensor:
         rewards, is_episodic = self.rewards, self.panel.is_episodic
         steps = len(targets) if is_episodic else self.long_run
-        shifts, ahead = [targets[0]], ahead @ self.unfixed * self.looks_ahead
+        shifts, ahead = [targets[0]], ahead @ self.unfixed if self.looks_ahead else 0 * ahead
         if self.looks_ahead and not is_episodic:  # Bounded features cannot grow for ever.
             ahead = ahead - _growth(ahead.detach())
         for step in range(1, steps if is_episodic or self.looks_ahead else 1):

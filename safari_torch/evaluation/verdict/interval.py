@@ -31,6 +31,7 @@ class Interval:
         interval._check_model(found, margin)
         interval._check_capacity(found, margin)
         interval._check_lifetimes(found)
+        interval._check_later_steps(found)
         interval._check_causes(found)
         interval._check_support(found)
         interval._hear_policy(found)
@@ -105,6 +106,16 @@ class Interval:
         longer, sign = found.prolonged(), math.copysign(1, self.gain)
         far = found.panel.experience.unit * (longer.value + sign * longer.error.margin)
         self.low, self.high = min(self.low, far), max(self.high, far)
+
+    def _check_later_steps(self, found: Gain) -> None:
+        """A faint effect on the states fails their test, and may still add up over the steps."""
+        if found.looks_ahead or not found.panel.known.any():
+            return
+        longer, unit = found.far_sighted(), found.panel.experience.unit
+        more = math.copysign(1, self.gain) * (longer.value - found.value)
+        if more > longer.error.standard:
+            far = unit * (longer.value + math.copysign(longer.error.standard, self.gain))
+            self.low, self.high = min(self.low, far), max(self.high, far)
 
     def _check_causes(self, found: Gain) -> None:
         self.checks |= dict.fromkeys(("earlier rewards", "hidden causes"))

@@ -8,6 +8,7 @@ from torch import Tensor
 from safari_torch.data.excerpt import bytes_per_slot, excerpt
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.learners.safari.study import study_log
+from safari_torch.policies.policy import Policy
 from safari_torch.runtime.monitor import Monitor
 from safari_torch.runtime.seeding import derive_seed, stream
 
@@ -34,13 +35,13 @@ class Panel:
     Rewards are paid to the moves or, where only the team's is logged, to the teams.
     """
 
-    def __init__(
-        self, log: Trajectories, horizon: int | None, seed: int, device: torch.device
-    ) -> None:
+    def __init__(self, log: Trajectories, horizon: int | None, seed: int, policy: Policy) -> None:
+        """The states are as wide as the senses of `policy` make them."""
         teams = 4 * FEWEST_UNITS * (horizon or 16)
         slots = min(max(MOST_MOVES, teams * log.n_agents), MOST_COPIED / bytes_per_slot(log))
         # Its own seed gives the judge other landmarks than the policy's.
         seed, part = derive_seed(seed, "judge"), excerpt(log, slots, horizon, seed)
+        part, device = policy.on(part)[1], policy.device
         self.study = study = study_log(
             part, Monitor(), horizon=horizon, effort=1.0, seed=seed, device=device, neighbours=False
         )

@@ -73,8 +73,8 @@ def misfit_propensities(panel: Panel) -> bool:
     return False
 
 
-def filled_in_later(panel: Panel) -> list[str]:
-    """The columns that seem to be effects of their own row's action.
+def filled_in_later(panel: Panel, logged: int) -> list[str]:
+    """Those of the first `logged` columns that seem to be effects of their own row's action.
 
     A decision that reads a column also follows whatever predicts that column. An action that
     merely changes it does not, and looks like chance until the column itself is seen.
@@ -90,7 +90,7 @@ def filled_in_later(panel: Panel) -> list[str]:
     places = torch.arange(size, device=gram.device)
     told, action = gram[:count, size:].square().max(1)
     late = []
-    for column in (told > MATERIAL).nonzero()[:, 0].tolist():
+    for column in (told[:logged] > MATERIAL).nonzero()[:, 0].tolist():
         # By all the rest or, as several columns may be late together, by the past alone.
         for known in (places[places != column], places[count:]):
             among = gram[known][:, known] + 1e-6 * torch.eye(len(known), device=gram.device)

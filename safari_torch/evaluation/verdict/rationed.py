@@ -44,7 +44,9 @@ class Rationed(NamedTuple):
         for step, teams in teams_by_step(policy, panel):
             place = teams % panel.episodes, teams // panel.episodes
             states, present, legal = populations(policy, log, place, log.present[place])
-            advice, (_, preference, present, split) = policy.wish(states, step, present, legal)
+            advice, (_, preference, present, split) = policy.wish(
+                states, step, present=present, legal=legal
+            )
             answers.append((teams, advice.q, preference, present, split))
         *tables, splits = zip(*answers, strict=True)
         teams, q, preference, present = map(torch.cat, tables)

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from safari_torch.embeddings.amounts import PARTS, QUADRATIC, WAVE
 from safari_torch.embeddings.deep import CURVED
 from safari_torch.embeddings.encoder import NOISE, Projection
+from safari_torch.evaluation.verdict.exposure import exposures
 from safari_torch.evaluation.verdict.opinions import Opinions
 from safari_torch.evaluation.verdict.panel import Panel
 from safari_torch.posteriors.ridge import least_squares
@@ -33,7 +34,7 @@ class Moves(NamedTuple):
 
 
 class Sieve:
-    """`x(ω, a) = (ψ, [a = b] · ψ, π(a | ω), the policy's advantage, the team's embedding)`.
+    """`x(ω, a) = (ψ, [a = b] · ψ, π(a | ω), its advantage, the team's embedding, the links')`.
 
     ψ holds the state, a kernel on it, the crowd, the step and what the policy makes of them, the
     strongest first. Each action has weights for as many as its rows can bear. For amounts, the
@@ -76,8 +77,8 @@ class Sieve:
         joint = panel.log.n_actions + (opinions.shown is not None)
         self.is_joint = torch.arange(self.teams[0].shape[1], device=counts.device) < joint
 
-        shared = len(self.shared)
-        parts = shared, len(self.actions), 3, self.teams[0].shape[1]
+        shared, self.exposed = len(self.shared), exposures(panel, opinions, self.states)
+        parts = shared, len(self.actions), 3, self.teams[0].shape[1], self.exposed.shape[2]
         kinds = torch.repeat_interleave(sizes.new_tensor(parts))
         self.of_state, self.of_team = kinds == 0, kinds == 3
         self.of_action = kinds == 1
@@ -98,10 +99,10 @@ class Sieve:
 
     def moves(self) -> Moves:
         panel, chances = self.panel, self.opinions.chances.flatten(0, 1)
-        logged = self._rows(panel.slot, self.opinions.logged, self.teams[0])
+        logged = self._rows(panel.slot, self.opinions.logged, self.teams[0], self.exposed[0])
         chosen, following = (
-            self._rows(slots, chances[slots], self.teams[1])
-            for slots in (panel.slot, panel.next_slot)
+            self._rows(slots, chances[slots], self.teams[1], exposed)
+            for slots, exposed in zip((panel.slot, panel.next_slot), self.exposed[1:], strict=True)
         )
         paid = logged if panel.own_rewards else self._of_paid_teams()
         return Moves(logged, chosen, following.mul_(panel.goes_on[:, None]), paid)
@@ -109,10 +110,11 @@ class Sieve:
     def blind_changes(self) -> Tensor:
         """`[N, D]`: what the log's moves gain in features by not being drawn from its plain mix."""
         codes = self.opinions.logged, self.opinions.blind()
-        logged, blind = (self._rows(self.panel.slot, code, self.teams[0]) for code in codes)
+        others = self.teams[0], self.exposed[0]
+        logged, blind = (self._rows(self.panel.slot, code, *others) for code in codes)
         return logged - blind
 
-    def _rows(self, slots: Tensor, chances: Tensor, of_teams: Tensor) -> Tensor:
+    def _rows(self, slots: Tensor, chances: Tensor, of_teams: Tensor, exposed: Tensor) -> Tensor:
         states, teams = self.states.flatten(0, 1)[slots], slots // self.states.shape[1]
         judged = (self.opinions.features.flatten(0, 1)[slots] * chances[..., None]).sum(1)
         if self.expected is not None:
@@ -122,6 +124,7 @@ class Sieve:
             states[:, self.columns] * chances[:, self.actions],
             judged,
             of_teams[teams],
+            exposed,
         )
         return torch.cat(parts, 1).double()
 

@@ -4,6 +4,7 @@ import torch
 
 from safari_torch.data.excerpt import bytes_per_slot, excerpt, excerpt_shape
 from safari_torch.data.trajectories import Trajectories
+from safari_torch.embeddings.senses.senses import Senses
 from safari_torch.runtime.errors import TooLargeError
 from safari_torch.runtime.memory import spare_bytes, too_large
 
@@ -17,7 +18,12 @@ def most_bytes_per_move(n_features: int, n_actions: int) -> int:
 
 
 def affordable(
-    log: Trajectories, horizon: int | None, effort: float, seed: int, device: torch.device
+    log: Trajectories,
+    horizon: int | None,
+    effort: float,
+    seed: int,
+    device: torch.device,
+    senses: Senses | None = None,
 ) -> Trajectories:
     """`log` on `device`, or a random excerpt if its tables would pass the budget.
 
@@ -30,8 +36,11 @@ def affordable(
     terms = log.n_actions
     if log.has_amounts:
         widest, terms = int(log.heads.max()), 1 + terms * (terms + 11) // 2
-    state = most_bytes_per_move(log.n_features, terms) - BYTES_PER_MOVE
+    added = len(senses.columns) if senses else 0
+    widest = int(log.heads.max()) if added else widest
+    state = most_bytes_per_move(log.n_features + added, terms) - BYTES_PER_MOVE
     move = BYTES_PER_MOVE + bytes_per_slot(log) + (widest * state + BYTES_PER_TEAM) / log.n_agents
+    move += bool(added) * 8 * (log.n_features + added)
     moves, spare = BUDGET * max(1, effort) / move, spare_bytes(device)
     episodes, steps = excerpt_shape(log, moves, horizon)
     each = steps * log.n_agents * move

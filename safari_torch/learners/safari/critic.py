@@ -66,7 +66,8 @@ class Critic:
         self.mean_move = self.now.sums.sum(0).double() / self.now.heads.sum()
         self.later, self.precisions = None, experience.active.float()
         if experience.known.any():
-            self.later = Regression(experience, timed, self.design, experience.known, ridge)
+            used = experience.known * (described.by_type.precisions if described.by_type else 1.0)
+            self.later = Regression(experience, timed, self.design, used, ridge)
             self.later.compare_teams(*self.team_terms())
 
     def weigh_teams(self, residuals: Tensor) -> None:

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from safari_torch.data.checks import frame_blocks
+from safari_torch.data.links import pairs
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.embeddings.amounts import as_mixture
 from safari_torch.learners.constants import CONSTANTS
@@ -38,6 +39,7 @@ class Experience:
     amounts: Tensor | None = None  # [S, E, W, k], scaled
     codes: Tensor | None = None  # [S, E, W, terms], which stand for a label's one-hot code
     acts_alone: bool = False  # Whether nothing unseen moves all agents' amounts together
+    links: tuple[Tensor, int] | None = None  # Their `pairs`, among the moves of one step or of all
 
     @classmethod
     def of(cls, log: Trajectories, horizon: int | None, generator: torch.Generator) -> Experience:
@@ -80,6 +82,7 @@ class Experience:
             unit=unit,
             head_count=log.head_count,
             horizon=horizon,
+            links=_links(log, steps),
         )
 
     @property
@@ -167,7 +170,7 @@ class Experience:
         """The moves of some steps."""
         names = "cells", "targets", "acted", "known", "rewards", "amounts", "codes"
         tables = {name: x for name in names if (x := getattr(self, name)) is not None}
-        return replace(self, **{name: table[steps] for name, table in tables.items()})
+        return replace(self, links=None, **{name: table[steps] for name, table in tables.items()})
 
     def by_cell(self, values: Tensor) -> Tensor:
         """Sum the moves' `values` `[S, E, n]` times their codes by state: `[S, E, W, terms]`."""
@@ -197,6 +200,13 @@ def likeness(now: Tensor, before: Tensor) -> Tensor:
 def _at_slots(array: Tensor, agents: Tensor) -> Tensor:
     frames, episodes = (torch.arange(size, device=array.device) for size in agents.shape[:2])
     return array[episodes[:, None], frames.clamp_max(array.shape[1] - 1)[:, None, None], agents]
+
+
+def _links(log: Trajectories, steps: int) -> tuple[Tensor, int] | None:
+    if log.links is None:
+        return None
+    links = log.links if log.links.ndim == 3 else log.links[:, :steps].transpose(0, 1)
+    return pairs(links), links.shape[:-1].numel()
 
 
 def _choices(log: Trajectories) -> int:

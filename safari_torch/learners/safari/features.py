@@ -11,8 +11,10 @@ from safari_torch.embeddings.deep import CurvedFeatures, Features
 from safari_torch.embeddings.encoder import NOISE, Inputs, Projection
 from safari_torch.embeddings.kernels import make_kernel
 from safari_torch.learners.constants import CONSTANTS
+from safari_torch.learners.safari.by_type import ByType
 from safari_torch.learners.safari.experience import Experience
 from safari_torch.learners.safari.network import Network
+from safari_torch.learners.safari.pulls import Pulls
 from safari_torch.learners.safari.spillover import Spillover
 from safari_torch.learners.safari.study import SAMPLE, Study, coarse, some
 from safari_torch.learners.safari.traits import Traits
@@ -29,6 +31,8 @@ class Described(NamedTuple):
     features: Tensor  # [S + 1, E, W, D]
     cloned: Tensor  # [S + 1, E, W, ·]: log π_b, or for amounts the outputs behind its `Modes`
     traits: Traits | None = None
+    pulls: Pulls | None = None
+    by_type: ByType | None = None
     climber: Climber | None = None
     spillover: Spillover | None = None
 
@@ -74,16 +78,15 @@ def describe(study: Study, network: Network) -> Described:
     leverages = described[team, slot].square() @ familiar
     familiar /= 2 * leverages.quantile(1 - CONSTANTS.tail).clamp_min(1)
     described, cloned = (table.unflatten(0, (frames, episodes)) for table in (described, cloned))
+    lasting = Traits.of(study), Pulls.of(study, described), ByType.of(study)
     if study.amounts is None:
-        return Described(experience, representation, described, cloned, Traits.of(study))
+        return Described(experience, representation, described, cloned, *lasting)
     (scale, kernel), (turns, narrowing) = study.amounts, CONSTANTS.climbs[0]
     climber = Climber(scale=scale, kernel=kernel, reach=0.0, turns=turns, narrowing=narrowing)
     climber = climber.but(leverages=CONSTANTS.edge**2 * scales / experience.acted.sum())
     experience, climber = _against_clone(experience, cloned[:-1], climber)
     spillover = Spillover.of(study, described[..., features.kinds == 1])
-    return Described(
-        experience, representation, described, cloned, Traits.of(study), climber, spillover
-    )
+    return Described(experience, representation, described, cloned, *lasting, climber, spillover)
 
 
 def _against_clone(

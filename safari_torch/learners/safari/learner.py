@@ -21,6 +21,7 @@ from safari_torch.learners.safari.network import Network, NetworkFit
 from safari_torch.learners.safari.planners import AmountPlanner, LabelPlanner
 from safari_torch.learners.safari.planning import Planner, Row
 from safari_torch.learners.safari.reward import Reward
+from safari_torch.learners.safari.sensing.fitting import note_forgetting
 from safari_torch.learners.safari.study import Study, study_log
 from safari_torch.learners.settings import (
     check_effort,
@@ -75,6 +76,8 @@ class Safari:
             number below 1 is a share of those present.
         prices: What each action takes from one purse.
         spend: That purse, for each step.
+        memory: Let the policy see a summary of each agent's own history. It then acts through
+            `policy.start()`.
 
     Example:
         >>> from safari_torch.envs import Linear
@@ -100,6 +103,7 @@ class Safari:
     budget: ByAction | None = None
     prices: ByAction | None = None
     spend: float | None = None
+    memory: bool = False
 
     def __post_init__(self) -> None:
         check_pessimism(self.beta, self.ridge, self.reward_range)
@@ -127,7 +131,10 @@ class Safari:
             lengthscale=self.lengthscale,
             standardize=self.standardize,
             mean_field=self.mean_field,
+            memory=self.memory,
         )
+        if not (self.memory or log.is_widened):
+            note_forgetting(study.log, study.experience.horizon, self.seed, monitor)
         batches = Batches(study, self.effort, monitor)
 
         def preview(network: Network, updates: int) -> None:

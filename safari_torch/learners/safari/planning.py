@@ -179,9 +179,13 @@ class Planner(ABC):
         critic, experience = self.critic, self.experience
         if critic.described.traits is not None:
             values = critic.described.traits.without(values)
+        if critic.described.by_type is not None:
+            values = critic.described.by_type.without_levels(values)
         span = self.remaining * max(1.0, self.carried)
         values = values.clamp(*(span * end - self.level for end in self.range))
         targets = experience.next_values(values.view_as(self.shares), -self.level.float())
+        if critic.described.pulls is not None:
+            targets = critic.described.pulls.moved(targets)
         # The variances change slowly, so they are set again at backups 1, 4, 16 and 64.
         done = len(self.rows)
         passes = CONSTANTS.evidence_passes // (1 if done == 1 else 4) * (done in (1, 4, 16, 64))

@@ -61,7 +61,7 @@ class Reward:
             direct = now.fit_within(self.targets, passes)
             if now.direct is not None:
                 predicted = now.features @ now.design.collapse(direct).float().T
-                now.allow_for_agents(self.targets - now.experience.of_moves(predicted))
+                now.within.allow_for_agents(self.targets - now.experience.of_moves(predicted))
         return direct
 
     def _fit_teams(self, direct: Tensor, control_variate: bool) -> Fit:

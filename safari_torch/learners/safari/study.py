@@ -20,6 +20,7 @@ from safari_torch.learners.safari.affording import affordable
 from safari_torch.learners.safari.cleaning import scale_amounts, scale_states, tame_rewards
 from safari_torch.learners.safari.experience import Experience
 from safari_torch.learners.safari.independence import acts_alone
+from safari_torch.learners.safari.sensing.fitting import fit_senses
 from safari_torch.learners.settings import is_open_ended, resolve_horizon
 from safari_torch.policies.loading import unpacked
 from safari_torch.policies.modes import Modes
@@ -85,13 +86,19 @@ def study_log(
     standardize: bool = True,
     mean_field: bool = True,
     neighbours: bool = True,
+    memory: bool = False,
 ) -> Study:
-    """Clean the log, lay it out, and fit the encoder."""
+    """Clean the log, widen its states, lay it out, and fit the encoder."""
     steps = resolve_horizon(log, horizon)
-    whole, log = log, affordable(log, steps, effort, seed, resolve_device(device))
+    senses = fit_senses(log, steps, memory, seed, monitor)
+    if senses and (earlier := monitor.settle("senses", lambda: packed(senses, log.n_features))):
+        senses = unpacked(earlier, None)
+    whole, log = log, affordable(log, steps, effort, seed, resolve_device(device), senses)
     if log.actions.shape != whole.actions.shape:
         monitor.chose({"share_of_log": int(log.heads.sum()) / int(whole.heads.sum())})
     fields = log_fields(whole, steps, is_open_ended(whole, horizon), log.device)
+    if senses is not None:
+        fields["senses"], log = senses.to(log.device), senses.widen(log)
     sample, generator = (
         sample_states(log, SAMPLE, stream(seed, "sample")),
         stream(seed, "training", log.device),
@@ -123,7 +130,9 @@ def study_log(
         # In a small log, neighbours would only help the network to memorise rows. They also blur
         # the slopes that amounts need.
         pairs = neighbours and learned >= CONSTANTS.block // 2 and not log.has_amounts
-        encoder = _with_mean_field(encoder, states, experience, pairs, generator)
+        # Links say who is near, and no derived column is a place.
+        places = whole.n_features * (pairs and not (senses and senses.links and senses.links.count))
+        encoder = _with_mean_field(encoder, states, experience, places, generator)
     if earlier := monitor.settle("encoder", lambda: packed(encoder, log.n_features)):
         encoder = unpacked(earlier, resolved).requires_grad_(False).to(log.device)
     inputs = by_blocks(lambda *block: encoder(*block)[0], states, counts, width=counts.shape[1])
@@ -152,9 +161,10 @@ def _with_mean_field(
     encoder: Encoder,
     states: Tensor,
     experience: Experience,
-    pairs: bool,
+    places: int,
     generator: torch.Generator,
 ) -> Encoder:
+    """With the crowd, and with near neighbours by any of the first so many `places` columns."""
     counts = experience.counts.flatten(0, 1)
     crowds = (counts.sum(1) > 1).nonzero()[:, 0]
     if not len(crowds):
@@ -163,9 +173,9 @@ def _with_mean_field(
     own, there = encoder.own(states[teams].nan_to_num()), counts[teams] > 0
     encoder = encoder.but(crowd=Crowd.fit(encoder.embed(own, counts[teams]), CONSTANTS.components))
     # Where agents often share a state, the mean embedding says all there is to say of them.
-    if not pairs or there.sum() < 0.9 * counts[teams].sum():
+    if not places or there.sum() < 0.9 * counts[teams].sum():
         return encoder
-    near = _neighbourhood(encoder, states, experience, teams)
+    near = _neighbourhood(encoder, states, experience, teams, places)
     offsets = near(own, there)[there]
     # Where most agents share their place with many, the order of the rows would say who is near.
     if (offsets[..., torch.isin(near.shown, near.places)] == 0).all((1, 2)).float().mean() > 0.5:
@@ -178,7 +188,7 @@ def _with_mean_field(
 
 
 def _neighbourhood(
-    encoder: Encoder, states: Tensor, experience: Experience, teams: Tensor
+    encoder: Encoder, states: Tensor, experience: Experience, teams: Tensor, columns: int
 ) -> Neighbourhood:
     """Places differ widely within a population and change little in a step."""
     width, teams = states.shape[1], teams.clamp_max(experience.cells.shape[:2].numel() - 1)
@@ -195,11 +205,11 @@ def _neighbourhood(
         )
     )
     # Fixed columns count only if none moves, as they are more often traits than places.
-    slowness = (apart / pace).where(pace > NOISE, NOISE * apart)
+    slowness = (apart / pace).where(pace > NOISE, NOISE * apart)[:columns]
     places = (slowness >= CONSTANTS.slow * slowness.max()).nonzero()[:, 0]
     places = places[slowness[places].argsort(descending=True)[: CONSTANTS.components]]
     shown = slowness.argsort(descending=True, stable=True)[: CONSTANTS.width // 2]
-    weights = (slowness / apart.clamp_min(NOISE))[places]
+    weights = (slowness / apart[:columns].clamp_min(NOISE))[places]
     return Neighbourhood(
         count=CONSTANTS.neighbours,
         places=places,

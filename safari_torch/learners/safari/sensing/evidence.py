@@ -1,0 +1,161 @@
+"""What further columns say of a move's outcomes, beyond its own state and action."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot, pad
+
+from safari_torch.data.links import pairs, passed_back
+from safari_torch.data.trajectories import Trajectories
+from safari_torch.embeddings.encoder import NOISE
+from safari_torch.embeddings.layers import hats
+from safari_torch.embeddings.senses.memory import Coding
+from safari_torch.embeddings.senses.sketch import FARTHEST, Sketch
+from safari_torch.learners.constants import CONSTANTS
+from safari_torch.learners.safari.sensing.sampling import MOST_ROWS, some_teams
+from safari_torch.posteriors.ridge import least_squares
+
+GROUPS, RIDGES = 16, (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+ROWS_PER_WEIGHT, BY_ACTION = 20, 192
+
+
+class Evidence:
+    """A reduced-rank regression on N moves, whose halves judge each other.
+
+    The outcomes are the reward, the rewards soon after, and the next state. Those rewards also
+    count times the action's surprise, which shows what changes an action's effect. What is common
+    to a whole team is left out, as anything that drifts would seem to predict it.
+    """
+
+    def __init__(
+        self, log: Trajectories, sketch: Sketch, coding: Coding, generator: torch.Generator
+    ) -> None:
+        self.log, self.teams = log, some_teams(log, MOST_ROWS, generator)
+        self.acted = log.acted[self.teams]
+        team, seat = self.acted.nonzero().unbind(1)
+        self.rows = episode, step, _ = self.teams[0][team], self.teams[1][team], seat
+        units = episode + seat * (len(log) < GROUPS)
+        if len(log) * log.n_agents < GROUPS:
+            units = episode + GROUPS * step // log.n_steps
+        self.groups = units % GROUPS
+
+        room = len(team) // ROWS_PER_WEIGHT
+        terms = pad(sketch(log.observations[self.rows]), (1, 0), value=1.0)[:, : max(2, room)]
+        clock = hats(log.n_steps, max(1, min(GROUPS, room // 4)), log.device)[step]
+        self.states, codes = torch.cat([terms, clock], 1), coding(log.actions[self.rows])
+        self.surprises = beyond(self.states, codes)
+        self.brief = terms[:, : max(1, min(room, BY_ACTION) // codes.shape[1])]
+        self.controls = torch.cat([self.states, products(codes, self.brief)], 1)
+
+        paid = self._rewards()
+        after = (episode, (step + 1).clamp_max(log.present.shape[1] - 1), seat)
+        moved = sketch.linear(log.observations[after]) - sketch.linear(log.observations[self.rows])
+        outcomes = torch.cat([paid, moved.where(log.present[after][:, None], 0)], 1)
+        left = beyond(self.controls, outcomes)
+        own = self._within_teams(left)
+        self.returns = (own if log.rewards.ndim == 3 else left)[:, 1]
+        self.effects = _standard(self.returns[:, None] * self.surprises)
+        # Where little is left of an outcome, that is the controls' own error.
+        self.outcomes = _standard(own, CONSTANTS.clearly * outcomes.std(0, correction=0))
+
+    def spillovers(self) -> Tensor:
+        """`[N, c]`: as `effects`, on those who are linked to each agent."""
+        table = torch.zeros_like(self.acted, dtype=torch.float32)
+        table[self.acted] = self.returns
+        theirs = passed_back(table, pairs(self.log.links_at(*self.teams)), table.numel())
+        return _standard(theirs[self.acted][:, None] * self.surprises)
+
+    def axes(self, candidates: Tensor, *targets: Tensor) -> Tensor:
+        """`[K, R]`: the directions in `candidates` `[N, K]` that surely predict held-out `targets`.
+
+        Those are by default the outcomes and the effects. Each direction has a deviation of 1.
+        """
+        wanted = torch.cat(targets or (self.outcomes, self.effects), 1).double()
+        spreads = candidates.std(0, correction=0)
+        scales = (1 / spreads).where(spreads > NOISE, 0)
+        inputs = beyond(self.controls, (candidates - candidates.mean(0)) * scales).double()
+        halves = [(inputs[x], wanted[x]) for x in (self.groups % 2 == 0, self.groups % 2 == 1)]
+        sums = [(x.T @ x, x.T @ y) for x, y in halves]
+        identity = len(inputs) / 2 * torch.eye(inputs.shape[1], device=inputs.device)
+
+        def solved(gram: Tensor, moment: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
+            weights = torch.linalg.solve(gram + ridge * identity, moment)
+            turns = torch.linalg.eigh(moment.T @ weights)[1].flip(1)[:, : CONSTANTS.senses]
+            return weights @ turns, turns
+
+        def gains(ridge: float) -> Tensor:
+            """`[groups, R]`, which sum to the fall in the mean squared error."""
+            found = 0
+            for fold, (x, y) in enumerate(halves):
+                weights, turns = solved(*sums[1 - fold], ridge)
+                groups, guesses = self.groups[self.groups % 2 == fold], x @ weights
+                found += one_hot(groups, GROUPS).T.double() @ (guesses * (2 * y @ turns - guesses))
+            return torch.as_tensor(found / len(inputs))
+
+        tried = {ridge: gains(ridge) for ridge in RIDGES}
+        ridge = max(tried, key=lambda x: float(tried[x].sum(0).relu().sum()))
+        gain, error = tried[ridge].sum(0), tried[ridge].std(0) * GROUPS**0.5
+        is_sure = (gain > CONSTANTS.caution * error) & (gain.max() > CONSTANTS.material / 4)
+        gram, moment = (first + second for first, second in zip(*sums, strict=True))
+        axes = scales[:, None] * solved(gram, moment, ridge)[0][:, is_sure].float()
+        return (
+            axes / (candidates @ axes).square().mean(0).sub((candidates.mean(0) @ axes) ** 2).sqrt()
+        )
+
+    def improves_choices(self, columns: Tensor) -> bool:
+        """Whether a good part of what choosing gains over the log needs `columns` `[N, R]`."""
+        columns = columns - columns.mean(0)
+        views = self.brief, torch.cat([self.brief, columns], 1)
+        paid = beyond(torch.cat([self.states, columns], 1), self._rewards()[:, 1:])
+        paid = self._within_teams(paid) if self.log.rewards.ndim == 3 else paid
+        halves = self.groups % 2 == 0, self.groups % 2 == 1
+
+        def advantages(view: Tensor, half: Tensor) -> Tensor:
+            weights = least_squares(
+                products(self.surprises[half], view[half]).double(), paid[half].double()
+            )
+            return view @ weights.float().view(-1, view.shape[1]).T
+
+        found = [[advantages(view, half) for view in views] for half in halves]
+        for taught, (_, judged) in zip(found, found[::-1], strict=True):
+            plain, wider = (float((self._changes(x) * judged).sum()) for x in taught)
+            if not wider - plain > CONSTANTS.clearly * wider > 0:
+                return False
+        return True
+
+    def _changes(self, advantages: Tensor) -> Tensor:
+        """`[N, c]`: the best code, less the log's usual one. An amount moves by one deviation."""
+        if self.log.has_amounts:
+            return advantages.sign()
+        codes = self.controls[:, self.states.shape[1] :: self.brief.shape[1]]
+        best = advantages.where(codes - self.surprises > CONSTANTS.material, -torch.inf).argmax(1)
+        return one_hot(best, codes.shape[1]) - (codes - self.surprises)
+
+    def _rewards(self) -> Tensor:
+        """`[N, 2]`: each move's reward, and the discounted sum from it on."""
+        log = self.log
+        paid = log.rewards.view(*log.active.shape, -1).where(log.acted, 0).double()
+        sums = paid.clone()
+        for step in reversed(range(log.n_steps - 1)):
+            sums[:, step] += CONSTANTS.near_discounts[1] * sums[:, step + 1]
+        found = torch.stack([paid[self.rows], sums[self.rows]], 1)
+        return _standard(found - found.mean(0)).float()
+
+    def _within_teams(self, values: Tensor) -> Tensor:
+        heads, team = self.acted.sum(1), self.acted.nonzero()[:, 0]
+        sums = values.new_zeros(len(heads), values.shape[1]).index_add_(0, team, values)
+        return values - (sums * ((heads > 1) / heads)[:, None])[team]
+
+
+def beyond(controls: Tensor, values: Tensor) -> Tensor:
+    """What a regression on `controls` `[N, P]` leaves of `values` `[N, Q]`."""
+    controls = controls.double()
+    return values - (controls @ least_squares(controls, values.double())).float()
+
+
+def products(first: Tensor, second: Tensor) -> Tensor:
+    return (first[:, :, None] * second[:, None]).flatten(1)
+
+
+def _standard(values: Tensor, floor: Tensor | float = 0.0) -> Tensor:
+    spreads = (values.square().mean(0) + floor**2).sqrt()
+    return (values / spreads).nan_to_num(0, 0, 0).clamp(-FARTHEST, FARTHEST)
