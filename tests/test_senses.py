@@ -105,16 +105,13 @@ def test_the_memory_is_its_definition_through_gaps_and_joins():
         at, x = (0, step, agent), np.zeros(len(bank.axes))
         if log.acted[at]:
             codes = [1, *(log.actions[at] == bank.coding.labels)]
-            paid = float((log.rewards[at] - bank.pay[0]) * bank.pay[1])
-            x[:] = (
-                *bank.sketch.linear(log.observations[at]),
-                *codes,
-                *np.multiply(codes, max(paid, -6)),
-            )
+            earned = ((log.rewards[0, :, agent] - bank.pay[0]) * bank.pay[1]).clamp(-6, 6)
+            paid = float(earned[step] - earned[: step + 1][log.acted[0, : step + 1, agent]].mean())
+            x[:] = *bank.sketch.linear(log.observations[at]), *codes, *np.multiply(codes, paid)
         sums[agent] = bank.decays.numpy()[:, None] * sums[agent] + np.tensordot(x, bank.axes, 1)
         sums[agent] *= 1 - bank.resets.numpy()[:, None] * int(log.actions[at] == 1)
     assert bank.count
-    assert np.allclose(found, sums.reshape(30, -1), atol=1e-4)
+    assert np.allclose(found[:, :-2], sums.reshape(30, -1), atol=1e-4)
 
 
 def test_memory_comes_near_a_kalman_filter_and_its_lack_is_noted():

@@ -10,8 +10,14 @@ from pathlib import Path
 os.environ["OMP_NUM_THREADS"] = "1"
 sys.path[0] = str(Path(__file__).parents[1])
 
+from exam import senseless  # noqa: E402
 from exam.marking import COLUMNS, RANKINGS, mark, table  # noqa: E402
 from exam.pairs import PAIRS  # noqa: E402
+
+OWN_COLUMNS = {
+    "budgets": ("default", "log", *RANKINGS[:3]),
+    "senses": ("default", "log", "without"),
+}
 
 
 def main():
@@ -20,19 +26,22 @@ def main():
     parser.add_argument("--quick", action="store_true", help="a few open pairs, with one seed")
     parser.add_argument("--sealed", action="store_true", help="add them, once defaults are frozen")
     parser.add_argument("--seeds", type=int, nargs="+", help="by default 1 2 3; tune on 100 and up")
-    parser.add_argument("--columns", nargs="+", choices=[*COLUMNS, *RANKINGS, "bound"])
+    parser.add_argument(
+        "--columns", nargs="+", choices=[*COLUMNS, *RANKINGS, *senseless.COLUMNS, "bound"]
+    )
     parser.add_argument("--settings", type=json.loads, default={}, help="""as '{"beta": 0}'""")
     parser.add_argument("--device", default="cpu", help="for our fits; all play is on the CPU")
     parser.add_argument("--jobs", type=int, default=os.process_cpu_count())
     wanted = parser.parse_args()
-    # Other learners know nothing of budgets, so those pairs have peers and a table of their own.
-    are_budgets = bool(wanted.names) and all(name.startswith("budgets") for name in wanted.names)
-    columns = wanted.columns or (("default", "log", *RANKINGS[:3]) if are_budgets else COLUMNS)
+    # Other learners know nothing of budgets or senses, so those pairs have tables of their own.
+    kinds = {name.partition(":")[0] for name in wanted.names}
+    kind = kinds.pop() if len(kinds) == 1 and kinds <= OWN_COLUMNS.keys() else None
+    columns = wanted.columns or OWN_COLUMNS.get(kind, COLUMNS)
     pairs = [
         pair
         for pair in PAIRS.values()
         if (pair.quick or not wanted.quick)
-        and pair.name.startswith("budgets") == are_budgets
+        and (kind is not None or not pair.name.startswith(tuple(OWN_COLUMNS)))
         and (wanted.sealed or not pair.sealed)
         and any(name in pair.name for name in wanted.names or [""])
     ]

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 from scipy.stats import trim_mean
 
-from exam import ours, peer, rankings
+from exam import ours, peer, rankings, senseless
 from exam.pairs import PAIRS
 from exam.sitting import Sitting
 
@@ -22,6 +22,8 @@ def mark(name, seed, columns, settings, device):
             found = {"return": sitting.yardsticks["log"]}
         elif column in RANKINGS:
             found = rankings.result(sitting, column)
+        elif column in senseless.COLUMNS:
+            found = senseless.result(sitting, column)
         elif column == "bound":
             found = {"return": sitting.task.upper_bound()}
         elif column == "d3rlpy":
@@ -52,7 +54,7 @@ def table(marks):
             rows.append([f"**{kind} pairs, interquartile mean**", *cells, ""])
         if means and {"default", *PEERS} <= set(columns):
             rows.append([f"**{kind} pairs, gap closed**", _closed(means), *[""] * len(columns)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows) + _tables(marks)
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows) + _tables(marks) + _slowdown(marks)
 
 
 def _tables(marks):
@@ -65,6 +67,17 @@ def _tables(marks):
         f"\n\nOngoing tables: a gain in {(scores > 0).sum()} of {len(scores)} logs, "
         f"and {scores.clip(max=100).mean():.1f}% of the reference's, counting none above 100%."
     )
+
+
+def _slowdown(marks):
+    """The most that an idle sense lengthened a pair's fits."""
+    ratios = [
+        np.mean([seed[column]["times"] for seed in seeds])
+        for seeds in marks.values()
+        for column in seeds[0]
+        if column.startswith("idle")
+    ]
+    return f"\n\nAn idle sense takes at most {max(ratios):.2f} times as long." if ratios else ""
 
 
 def _cell(scores):

@@ -92,7 +92,7 @@ PAIRS = {
         Pair("budgets: mechanics", partial(budgets.Mechanics, 100, 30), "random", 40),
         table("budgets: donors", budgets.Donors, log="random", played=4),
         Pair("senses: hidden wear", partial(senses.Wear, 50, 60), "habits", 60, 200),
-        table("senses: hidden wear, ongoing", senses.wear_years, played=10),
+        table("senses: hidden wear, ongoing", senses.WearYears, played=10),
         Pair("senses: contagion", partial(senses.Contagion, 60, 25), "random", 100, 200),
         Pair("senses: isolation", partial(senses.Isolation, 60, 25), "random", 100, 200),
         table("senses: isolation, ongoing", senses.isolation_year, log="random", played=4),

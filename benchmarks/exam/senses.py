@@ -72,8 +72,15 @@ class Wear(Tuned):
         return act
 
 
-def wear_years(seed):
-    return Wear(200, 150)
+class WearYears(Wear):
+    """Some machines also cost more than others to run, for good."""
+
+    def __init__(self, seed):
+        super().__init__(200, 150)
+        self.levels = torch.randn(200, generator=torch.Generator().manual_seed(seed))
+
+    def cost(self, wear, generator):
+        return super().cost(wear, generator) + self.levels
 
 
 class Bearings(Wear):

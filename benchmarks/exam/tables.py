@@ -67,7 +67,9 @@ class Table(Simulator):
         states, present, actions, rewards = [first], [joins == 0], [], []
         legal = torch.ones(*shape, self.n_actions, dtype=torch.bool)
         for step in range(self.horizon):
-            chosen = actor(View(states[-1], step, present[-1], legal, space=self.space), choices)
+            last = None, None, *actions[-1:], *rewards[-1:]
+            view = View(states[-1], step, present[-1], legal, None, self.space, *last)
+            chosen = actor(view, choices)
             after, paid, stays = self.move(states[-1], chosen.clamp_min(0), step)
             actions.append(chosen if self.space else chosen.where(present[-1], -1))
             rewards.append(paid)

@@ -31,6 +31,7 @@ class Links(Part, tag="links"):
     axes: Tensor | None  # [φ + 1, 2 · R], for the sum and then the mean
     centres: Tensor | None  # [R]
     count: int  # Of the R columns that are used
+    spills: bool  # Whether the log shows that actions reach along the links
 
     def terms(self, states: Tensor) -> Tensor:
         """`[..., d] -> [..., 2 · R]`: an agent's part in its neighbours' sums and means."""

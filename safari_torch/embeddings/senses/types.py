@@ -26,6 +26,16 @@ class Types(Part, tag="types"):
         """Of the columns that it adds."""
         return 0 if self.centres is None else len(self.centres)
 
+    @property
+    def flags(self) -> list[int]:
+        """Their places in the wider state."""
+        width = len(self.usual)
+        return (
+            []
+            if self.copies is None
+            else (width + (self.copies[1] == width).nonzero()[:, 0]).tolist()
+        )
+
     def forward(self, states: Tensor, types: Tensor) -> Tensor:
         """`[..., d]` and `[...]` give `[..., d + C]`."""
         states = states.where(self.has[types], self.usual.to(states))

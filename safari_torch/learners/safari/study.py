@@ -107,6 +107,8 @@ def study_log(
     scaling, limits = scale_states(log, sample, standardize, monitor)
     log = tame_rewards(log, monitor)
     experience = Experience.of(log, steps, stream(seed, "slots"))
+    if senses and senses.links and not senses.links.spills:
+        experience = replace(experience, links=None)
 
     is_deep = isinstance(kernel, str) and kernel == "deep"
     own = scaling(sample[: SAMPLE // 4]).clamp(*limits.double())
@@ -130,9 +132,10 @@ def study_log(
         # In a small log, neighbours would only help the network to memorise rows. They also blur
         # the slopes that amounts need.
         pairs = neighbours and learned >= CONSTANTS.block // 2 and not log.has_amounts
+        flags = senses.types.flags[: CONSTANTS.components] if senses and senses.types else []
         # Links say who is near, and no derived column is a place.
         places = whole.n_features * (pairs and not (senses and senses.links and senses.links.count))
-        encoder = _with_mean_field(encoder, states, experience, places, generator)
+        encoder = _with_mean_field(encoder, states, experience, places, generator, flags)
     if earlier := monitor.settle("encoder", lambda: packed(encoder, log.n_features)):
         encoder = unpacked(earlier, resolved).requires_grad_(False).to(log.device)
     inputs = by_blocks(lambda *block: encoder(*block)[0], states, counts, width=counts.shape[1])
@@ -163,8 +166,12 @@ def _with_mean_field(
     experience: Experience,
     places: int,
     generator: torch.Generator,
+    flags: list[int],
 ) -> Encoder:
-    """With the crowd, and with near neighbours by any of the first so many `places` columns."""
+    """With the crowd, and with near neighbours by any of the first so many `places` columns.
+
+    Those show their types' `flags` too.
+    """
     counts = experience.counts.flatten(0, 1)
     crowds = (counts.sum(1) > 1).nonzero()[:, 0]
     if not len(crowds):
@@ -176,6 +183,8 @@ def _with_mean_field(
     if not places or there.sum() < 0.9 * counts[teams].sum():
         return encoder
     near = _neighbourhood(encoder, states, experience, teams, places)
+    near.shown = torch.cat([near.shown, near.shown.new_tensor(flags)])
+    near.spread = near.spread.new_ones(len(near.shown))
     offsets = near(own, there)[there]
     # Where most agents share their place with many, the order of the rows would say who is near.
     if (offsets[..., torch.isin(near.shown, near.places)] == 0).all((1, 2)).float().mean() > 0.5:

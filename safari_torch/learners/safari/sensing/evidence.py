@@ -15,13 +15,13 @@ from safari_torch.learners.safari.sensing.sampling import MOST_ROWS, some_teams
 from safari_torch.posteriors.ridge import least_squares
 
 GROUPS, RIDGES = 16, (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
-ROWS_PER_WEIGHT, BY_ACTION = 20, 192
+ROWS_PER_WEIGHT, BY_ACTION, LEADING = 20, 128, 4
 
 
 class Evidence:
     """A reduced-rank regression on N moves, whose halves judge each other.
 
-    The outcomes are the reward, the rewards soon after, and the next state. Those rewards also
+    The outcomes are the reward, the rewards soon after, and the next state. They also
     count times the action's surprise, which shows what changes an action's effect. What is common
     to a whole team is left out, as anything that drifts would seem to predict it.
     """
@@ -41,10 +41,19 @@ class Evidence:
         room = len(team) // ROWS_PER_WEIGHT
         terms = pad(sketch(log.observations[self.rows]), (1, 0), value=1.0)[:, : max(2, room)]
         clock = hats(log.n_steps, max(1, min(GROUPS, room // 4)), log.device)[step]
-        self.states, codes = torch.cat([terms, clock], 1), coding(log.actions[self.rows])
+        self.codes = codes = coding(log.actions[self.rows])
+        # The policy sees the crowd and the step too, of which any history or neighbour tells.
+        leading = terms[:, : 1 + min(LEADING, sketch.axes.shape[1])]
+        times = (step / log.n_steps)[:, None] ** step.new_tensor([1, 8])
+        around = torch.cat([times, (leading - self._within_teams(leading))[:, 1:]], 1)
+        around = products(leading, around)[:, : min(room, BY_ACTION) // (1 + codes.shape[1])]
+        self.states = torch.cat([terms, clock, around], 1)
         self.surprises = beyond(self.states, codes)
+        self.surprises = self._within_teams(self.surprises) if log.ongoing else self.surprises
         self.brief = terms[:, : max(1, min(room, BY_ACTION) // codes.shape[1])]
-        self.controls = torch.cat([self.states, products(codes, self.brief)], 1)
+        self.controls = torch.cat(
+            [self.states, products(codes, torch.cat([self.brief, around], 1))], 1
+        )
 
         paid = self._rewards()
         after = (episode, (step + 1).clamp_max(log.present.shape[1] - 1), seat)
@@ -52,27 +61,56 @@ class Evidence:
         outcomes = torch.cat([paid, moved.where(log.present[after][:, None], 0)], 1)
         left = beyond(self.controls, outcomes)
         own = self._within_teams(left)
-        self.returns = (own if log.rewards.ndim == 3 else left)[:, 1]
-        self.effects = _standard(self.returns[:, None] * self.surprises)
+        own[:, :2] *= log.rewards.ndim == 3 or log.n_agents == 1
         # Where little is left of an outcome, that is the controls' own error.
-        self.outcomes = _standard(own, CONSTANTS.clearly * outcomes.std(0, correction=0))
+        floors = CONSTANTS.clearly * outcomes.std(0, correction=0)
+        self.plain, self.outcomes = _standard(own, floors), _standard(self._less_later(own), floors)
+        self.leading, surprises = self.outcomes[:, : 2 + LEADING], _standard(self.surprises)
+        self.effects = products(self.leading, surprises)
+        self.earnings = self.outcomes[:, 1:2] * surprises
+
+    def spills(self) -> bool:
+        """Whether actions surely change the outcomes of those who are linked to their agents."""
+        causes = products(self.surprises, self.brief[:, : 1 + LEADING])
+        return bool(self.axes(causes, self._theirs(self.leading), is_faint=True).numel())
 
     def spillovers(self) -> Tensor:
-        """`[N, c]`: as `effects`, on those who are linked to each agent."""
-        table = torch.zeros_like(self.acted, dtype=torch.float32)
-        table[self.acted] = self.returns
-        theirs = passed_back(table, pairs(self.log.links_at(*self.teams)), table.numel())
-        return _standard(theirs[self.acted][:, None] * self.surprises)
+        """`[N, c]`: as `earnings`, of those who are linked to each agent."""
+        return _standard(self._theirs(self.outcomes[:, 1:2]) * self.surprises)
 
-    def axes(self, candidates: Tensor, *targets: Tensor) -> Tensor:
+    def _theirs(self, values: Tensor) -> Tensor:
+        table = values.new_zeros(values.shape[1], *self.acted.shape)
+        table[:, self.acted] = values.T
+        theirs = passed_back(table, pairs(self.log.links_at(*self.teams)), self.acted.numel())
+        return _standard(theirs[:, self.acted].T)
+
+    def _less_later(self, values: Tensor) -> Tensor:
+        """Less the mean of each agent's later rows, which takes out its lasting level.
+
+        Its mean over all rows would hold the earlier noise, which its history then predicts.
+        """
+        agents, order = (self.rows[0] * self.log.n_agents + self.rows[2]).sort(stable=True)
+        ends, sums = (
+            torch.searchsorted(agents, agents, right=True) - 1,
+            values[order].double().cumsum(0),
+        )
+        later = (ends - torch.arange(len(ends), device=ends.device))[:, None]
+        left = values[order] - (sums[ends] - sums) / later.clamp_min(1)
+        return torch.empty_like(values).index_copy_(
+            0, order, (left * (later / (later + 1)).sqrt()).float()
+        )
+
+    def axes(self, candidates: Tensor, *targets: Tensor, is_faint: bool = False) -> Tensor:
         """`[K, R]`: the directions in `candidates` `[N, K]` that surely predict held-out `targets`.
 
         Those are by default the outcomes and the effects. Each direction has a deviation of 1.
+        What `is_faint` involves the action itself, and may be of any size.
         """
         wanted = torch.cat(targets or (self.outcomes, self.effects), 1).double()
         spreads = candidates.std(0, correction=0)
         scales = (1 / spreads).where(spreads > NOISE, 0)
-        inputs = beyond(self.controls, (candidates - candidates.mean(0)) * scales).double()
+        inputs = (candidates - candidates.mean(0)) * scales
+        inputs = (inputs if is_faint else beyond(self.controls, inputs)).double()
         halves = [(inputs[x], wanted[x]) for x in (self.groups % 2 == 0, self.groups % 2 == 1)]
         sums = [(x.T @ x, x.T @ y) for x, y in halves]
         identity = len(inputs) / 2 * torch.eye(inputs.shape[1], device=inputs.device)
@@ -94,7 +132,9 @@ class Evidence:
         tried = {ridge: gains(ridge) for ridge in RIDGES}
         ridge = max(tried, key=lambda x: float(tried[x].sum(0).relu().sum()))
         gain, error = tried[ridge].sum(0), tried[ridge].std(0) * GROUPS**0.5
-        is_sure = (gain > CONSTANTS.caution * error) & (gain.max() > CONSTANTS.material / 4)
+        is_sure = (gain > CONSTANTS.caution * error) & (
+            is_faint | (gain.max() > CONSTANTS.material / 4)
+        )
         gram, moment = (first + second for first, second in zip(*sums, strict=True))
         axes = scales[:, None] * solved(gram, moment, ridge)[0][:, is_sure].float()
         return (
@@ -106,7 +146,7 @@ class Evidence:
         columns = columns - columns.mean(0)
         views = self.brief, torch.cat([self.brief, columns], 1)
         paid = beyond(torch.cat([self.states, columns], 1), self._rewards()[:, 1:])
-        paid = self._within_teams(paid) if self.log.rewards.ndim == 3 else paid
+        paid = self._less_later(self._within_teams(paid))
         halves = self.groups % 2 == 0, self.groups % 2 == 1
 
         def advantages(view: Tensor, half: Tensor) -> Tensor:
@@ -126,9 +166,9 @@ class Evidence:
         """`[N, c]`: the best code, less the log's usual one. An amount moves by one deviation."""
         if self.log.has_amounts:
             return advantages.sign()
-        codes = self.controls[:, self.states.shape[1] :: self.brief.shape[1]]
-        best = advantages.where(codes - self.surprises > CONSTANTS.material, -torch.inf).argmax(1)
-        return one_hot(best, codes.shape[1]) - (codes - self.surprises)
+        usual = self.codes - self.surprises
+        best = advantages.where(usual > CONSTANTS.material, -torch.inf).argmax(1)
+        return one_hot(best, usual.shape[1]) - usual
 
     def _rewards(self) -> Tensor:
         """`[N, 2]`: each move's reward, and the discounted sum from it on."""

@@ -58,7 +58,7 @@ def note_forgetting(log: Trajectories, horizon: int | None, seed: int, monitor: 
         return
     log = whole_histories(log, horizon, seed, MOST_ROWS // 2)
     _, evidence, bank = _bank(log, seed)
-    if evidence.axes(bank, evidence.effects).numel() and evidence.improves_choices(
+    if evidence.axes(bank, evidence.earnings).numel() and evidence.improves_choices(
         bank @ evidence.axes(bank)
     ):
         monitor.note(FORGETS)
@@ -111,12 +111,14 @@ def _bank(log: Trajectories, seed: int) -> tuple[Memory, Evidence, Tensor]:
         count=0,
     )
     bank = memory.through(log.observations, log.present, log.actions, log.rewards)
-    return memory, evidence, bank[evidence.rows]
+    return memory, evidence, memory(bank[evidence.rows])
 
 
 def _memory(log: Trajectories, seed: int) -> Memory:
     memory, evidence, bank = _bank(log, seed)
-    axes, count = _at_least_one(evidence.axes(bank))
+    matters = bool(evidence.axes(bank, evidence.effects).numel())
+    # A history that only foretells would pose as a state that actions can move.
+    axes, count = _at_least_one(evidence.axes(bank)[:, : len(bank) * matters])
     axes = axes.unflatten(0, (len(memory.decays), -1)).transpose(0, 1).contiguous()
     return memory.but(axes=axes, count=count)
 
@@ -124,11 +126,19 @@ def _memory(log: Trajectories, seed: int) -> Memory:
 def _links(log: Trajectories, seed: int) -> Links:
     sketch, evidence = _evidence(log, seed)
     sketch = sketch.but(waves=sketch.waves[:, : CONSTANTS.block].contiguous())
-    links, teams = Links(sketch=sketch, axes=None, centres=None, count=0), evidence.teams
+    links, teams = (
+        Links(sketch=sketch, axes=None, centres=None, count=0, spills=False),
+        evidence.teams,
+    )
     bank = links(log.observations[teams], log.present[teams], log.links_at(*teams))[evidence.acted]
     targets = evidence.outcomes, evidence.effects, evidence.spillovers()
     axes, count = _at_least_one(evidence.axes(bank, *targets))
-    return links.but(axes=torch.cat(axes.chunk(2), 1), centres=bank.mean(0) @ axes, count=count)
+    return links.but(
+        axes=torch.cat(axes.chunk(2), 1),
+        centres=bank.mean(0) @ axes,
+        count=count,
+        spills=evidence.spills(),
+    )
 
 
 def _at_least_one(axes: Tensor) -> tuple[Tensor, int]:
@@ -155,11 +165,11 @@ def _types(whole: Trajectories, log: Trajectories, seed: int) -> Types:
     linear = sketch.linear(states)[:, : max(1, MOST_COPIES // 4 // count)]
     # A team's reward hardly shows what one type's actions earn, so nothing speaks against flags.
     is_open = log.rewards.ndim == 2 or not has[seen].all() or not types.allowed[seen].all()
-    are_unlike = is_open or evidence.axes(flags).numel()
+    are_unlike = is_open or evidence.axes(flags, evidence.plain, evidence.effects).numel()
     evidence.controls = torch.cat(
         [evidence.controls, products(flags, evidence.surprises), flags], 1
     )
-    act_unlike = evidence.axes(products(flags, linear)).numel()
+    act_unlike = evidence.axes(products(flags, linear), evidence.plain, evidence.effects).numel()
     kept, centres = has.new_zeros(count, width + 1), states.new_zeros(count, width + 1).double()
     kept[:, -1] = seen & bool((are_unlike or act_unlike) and seen.sum() > 1)
     for at in owners.unique().tolist() if act_unlike else ():
