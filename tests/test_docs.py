@@ -15,6 +15,7 @@ PAGES = [
     p for p in sorted(DOCS.glob("*.md")) if BLOCK.search(p.read_text()) and p.stem != "results"
 ]
 SHOWN = {
+    "agents": [r"verdict +better than the log", r"wrote 40 actions", r"\[40, 3\]"],
     "amounts": [r"verdict +better than the log", r'"b",11\.[3-7]'],
     "budgets": [
         r"verdict +better than the log",

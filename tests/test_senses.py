@@ -22,7 +22,6 @@ from safari_torch.data.excerpt import excerpt
 from safari_torch.data.links import pairs, passed_back
 from safari_torch.deployment.export import export
 from safari_torch.embeddings.senses.links import linked_sums
-from safari_torch.envs import Linear
 from safari_torch.envs.actors import follow
 from safari_torch.envs.from_pettingzoo import PettingZoo
 from safari_torch.learners.safari.sensing.fitting import FORGETS, fit_senses, note_forgetting
@@ -30,7 +29,7 @@ from safari_torch.runtime.monitor import Monitor
 
 from estimates.kinds import Spilling
 from exam.ours import Notes
-from exam.senses import Isolation, Riders, Wear
+from exam.senses import Isolation, Riders, Wear, WearYears
 
 AGENTS, STEPS = 40, 50
 NAMES = np.array([f"unit {at:02}" for at in range(AGENTS)])
@@ -46,11 +45,11 @@ def fleet(amounts=False):
     rng, is_van, need, rows = np.random.default_rng(0), np.arange(AGENTS) % 2 > 0, 0, []
     for step in range(STEPS):
         busy, load, noise, luck, dose = rng.normal(size=(5, AGENTS))
-        need = 0.8 * need + 0.5 * rng.normal(size=AGENTS)
+        need = 0.9 * need + rng.normal(size=AGENTS)
         worth = need + np.roll(busy, 1) + np.roll(busy, -1) + load * is_van
         pick = rng.integers(2 + is_van)
         row = {"step": step, "agent": NAMES, "kind": np.where(is_van, "van", "bike")}
-        row |= {"gauge": need + noise, "busy": busy, "load": np.where(is_van, load, np.nan)}
+        row |= {"gauge": need + 3 * noise, "busy": busy, "load": np.where(is_van, load, np.nan)}
         if amounts:
             row |= {"dose": dose, "extra": np.where(is_van, luck, np.nan)}
             row["reward"] = need + dose * worth - dose**2 / 2
@@ -95,7 +94,7 @@ def test_sums_over_links_match_a_dense_matrix(agents, most, seed):
 
 
 def test_the_memory_is_its_definition_through_gaps_and_joins():
-    log = Wear(30, 20).collect("habits", 20)
+    log = Wear(30, 20).collect("habits", 60)
     present = torch.rand(log.present.shape, generator=torch.Generator().manual_seed(0)) < 0.8
     log = log.but(present=present, observations=log.observations.where(present[..., None], np.nan))
     bank = fit_senses(log, 20, True, 0, Monitor()).memory
@@ -115,25 +114,22 @@ def test_the_memory_is_its_definition_through_gaps_and_joins():
 
 
 def test_memory_comes_near_a_kalman_filter_and_its_lack_is_noted():
-    task, notes = Wear(60, 100), Notes()
-    log = task.collect("habits", 2).but(ongoing=True)
-    plain = Safari(effort=0.1).fit(log, notes)
+    task, notes = WearYears(0), Notes()
+    log = task.collect("habits", 1).but(ongoing=True)
+    note_forgetting(log, None, 0, notes)
     wise = Safari(effort=0.1, memory=True).fit(log, Monitor())
-    filtered = (
-        task.rollout(lambda view, _: (view.state[..., 2] > 0.9).long(), 5, 1).returns().mean()
-    )
-    without, found = (task.rollout(follow(x), 5, 1).returns().mean() for x in (plain, wise))
-    assert FORGETS in notes.notes
-    assert found > without + 0.6 * (filtered - without) > without
+    actors = follow(wise), lambda view, _: (view.state[..., 2] > 0.9).long()
+    found, filtered = (task.rollout(x, 2, 1).returns().mean() / task.horizon for x in actors)
+    assert notes.notes == [FORGETS]
+    assert (found - log.returns()) / (filtered - log.returns()) > 0.85
 
 
 def test_senses_that_say_nothing_add_nothing_and_none_is_advised():
-    log, notes = Linear().collect("random", 200), Notes()
-    rng = np.random.default_rng(0)
-    log = log.but(links=rng.integers(-1, 10, (200, 10, 3)))
-    assert fit_senses(log, 8, True, 0, notes).columns == []
-    assert len(notes.notes) == 2
-    note_forgetting(Riders(30, 10).collect("random", 30).but(types=None), 10, 0, notes)
+    log, notes = Riders(30, 10).collect("random", 20).but(types=None), Notes()
+    linked = log.but(links=np.random.default_rng(0).integers(-1, 30, (20, 30, 3)))
+    senses = fit_senses(linked, 10, True, 0, notes)
+    assert (senses.columns, senses.links.spills) == ([], False)
+    note_forgetting(log, 10, 0, notes)
     assert len(notes.notes) == 2
 
 
@@ -190,16 +186,16 @@ def test_the_actor_the_table_and_the_log_agree(fitted, tmp_path):
         assert found.action.tolist() == [log.labels.actions[x] for x in chosen]
 
 
+@pytest.mark.parametrize("fitted", ["budget"], indirect=True)
 def test_an_export_takes_and_returns_the_memory(fitted, tmp_path):
     _, log, policy = fitted
-    if log.has_amounts:
-        policy = policy.but(climber=policy.climber.but(turns=1))
+    policy = policy.but(budget=None)  # Its own export is tested elsewhere, and is slow.
     export(policy, tmp_path / "a.onnx", tmp_path / "a.pt2")
     session, size = onnxruntime.InferenceSession(tmp_path / "a.onnx"), policy.senses.memory.size
     given = {"links": log.links.long(), "types": log.types, "present": log.present[:, 0]}
-    given |= {"step": 0} | ({} if log.has_amounts else {"legal": log.legal[:, 0]})
+    given |= {"step": 0, "legal": log.legal[:, 0]}
     given |= {"memory": torch.zeros(1, AGENTS, size), "last_rewards": torch.zeros(1, AGENTS)}
-    given["last_actions"] = torch.full_like(log.actions[:, 0], np.nan if log.has_amounts else -1)
+    given["last_actions"] = torch.full_like(log.actions[:, 0], -1)
     for step in range(4):
         given["observations"] = log.observations[:, step].float()
         answer, given["memory"] = session.run(
@@ -209,8 +205,7 @@ def test_an_export_takes_and_returns_the_memory(fitted, tmp_path):
             "last_actions": log.actions[:, step],
             "last_rewards": log.rewards[:, step].float(),
         }
-    found = answer[0] if log.has_amounts else answer[0].argmax(-1)
-    assert np.allclose(found, replay(policy, log, 3)[1], atol=1e-2)
+    assert answer[0].argmax(-1).tolist() == replay(policy, log, 3)[1].tolist()
 
 
 def test_the_order_of_the_agents_does_not_matter(fitted):

@@ -31,6 +31,17 @@ def checked_types(given: Any, labels: Labels, present: Tensor) -> tuple[Tensor, 
     return types.long(), names or [str(at) for at in range(int(types.max()) + 1)]
 
 
+def renumbered(types: Tensor, acted: Tensor, own: Labels, known: Labels, seen: Tensor) -> Tensor:
+    """A log's `types`, as a policy numbers those that it has `seen`: by name, if they have one."""
+    names, wanted = list(own.types or ()), list(known.types or ())
+    is_bare = not own.options and names == [*map(str, range(len(names)))]
+    places = {str(at) if is_bare else name: at for at, name in enumerate(wanted) if seen[at]}
+    for at in types[acted.any(1)].unique().tolist():
+        if names[at] not in places:
+            raise LogError(f"the type {names[at]!r} is not in the policy's log")
+    return types.new_tensor([places.get(name, 0) for name in names])[types]
+
+
 def always_empty(values: Tensor, used: Tensor, types: Tensor, count: int) -> Tensor:
     """`[count, d]`: the columns of `values` `[E, T, n, d]` that are NaN throughout a type."""
     tallies = types.new_zeros(count, 2, values.shape[-1])

@@ -59,7 +59,7 @@ class Labels:
     @property
     def owners(self) -> list[str]:
         """Each feature's column."""
-        return [name for name, categories in self.state.items() for _ in categories or [None]]
+        return [name for name, categories in self.state.items() for _ in categories or "x"]
 
     def lacking(self, columns: list[str]) -> list[list[bool]]:
         """For each type, which of some `columns` it lacks."""

@@ -13,7 +13,7 @@ from safari_torch.data.table.log import Assembly, paid_role
 from safari_torch.data.table.options import TableOptions
 from safari_torch.data.table.roles import listed
 from safari_torch.data.table.rows import Rows
-from safari_torch.data.table.text import EMPTY, NUMBER
+from safari_torch.data.table.text import EMPTY, NUMBER, Coded
 from safari_torch.policies.policy import Policy
 from safari_torch.runtime.errors import LogError, require
 
@@ -91,7 +91,7 @@ def _links(rows: Rows, groups: list[np.ndarray]) -> np.ndarray:
     for team, group in enumerate(groups):
         teams[group], seats[group] = team, np.arange(len(group))
     roles = (role for role in ("agent", "episode", "step") if role in rows.single)
-    keys = {role: rows.text(role).labelled(keep_case=True) for role in roles}
+    keys: dict[str, Coded] = {role: rows.text(role).labelled(keep_case=True) for role in roles}
     return Edges(rows.options).padded(keys, teams, seats, len(groups))[teams, seats]
 
 

@@ -84,6 +84,7 @@ class PaperSafari:
         horizon = resolve_horizon(log, self.horizon)
         if horizon is None:
             raise SettingError("algo=paper needs episodes; use algo=safari on an ongoing log")
+        require(log.types is None, "algo=paper needs like agents; use algo=safari for types")
         device = resolve_device(self.device)
         _check_size(log, horizon, device)
         log = log.to(device)

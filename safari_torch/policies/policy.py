@@ -4,11 +4,13 @@ import math
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self, Unpack
 
 import torch
 from torch import Tensor
 
+from safari_torch.data.agent_types import renumbered
 from safari_torch.data.fingerprints import fingerprints
 from safari_torch.data.labels import Labels
 from safari_torch.data.trajectories import Trajectories
@@ -128,7 +130,13 @@ class Policy(Part):
         """The `bare` policy, and `log` with the states that it takes."""
         if self.senses is None:
             return self, log if log.is_widened else log.but(is_widened=True)
-        return self.bare, self.senses.widen(log.to(self.device))
+        log = log.to(self.device)
+        if self.senses.types is not None and log.types is not None:
+            types = renumbered(
+                log.types, log.acted, log.labels, self.labels, self.senses.types.seen
+            )
+            log = log.but(types=types, labels=replace(log.labels, types=self.labels.types))
+        return self.bare, self.senses.widen(log)
 
     def within(
         self,

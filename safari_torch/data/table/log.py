@@ -144,7 +144,7 @@ class Assembly:
         if not edges.change:
             return edges.padded(keys, self.episodes.codes, self.slots % agents, episodes)
         keys["step"] = self.rows.text("step").labelled()
-        links = edges.padded(keys, *np.divmod(self.slots, agents), episodes * frames)
+        links = edges.padded(keys, self.slots // agents, self.slots % agents, episodes * frames)
         return links.reshape(*self.shape, -1)
 
     def _read_amounts(self) -> Coded:

@@ -22,8 +22,9 @@ class Coding(Part, tag="coding"):
 
     def forward(self, actions: Tensor) -> Tensor:
         """`[..., c]`, which is 0 where no one acted."""
-        if self.moments is None:
+        if self.labels is not None:
             return (actions[..., None] == self.labels).float()
+        assert self.moments is not None
         scaled = ((actions - self.moments[0]) / self.moments[1]).float()
         return scaled.where(~scaled.isnan(), 0).clamp(-FARTHEST, FARTHEST)
 
@@ -58,9 +59,7 @@ class Memory(Part, tag="memory"):
         """`memory` `[..., size]`, with the first half of a step: its `states` `[..., d]`."""
         seen = self.sketch.linear(states).where(present[..., None], 0)
         if self.axes is None:
-            added = pad(seen, (0, (self.size - 2) // len(self.decays) - seen.shape[-1]))[
-                ..., None, :
-            ]
+            added = pad(seen, (0, self._sums(memory).shape[-1] - seen.shape[-1]))[..., None, :]
         else:
             added = self._projected(seen, self.axes[: seen.shape[-1]])
         sums = self.decays[:, None] * self._sums(memory) + added

@@ -63,7 +63,10 @@ class Senses(Part, tag="senses"):
 
     def widen(self, log: Trajectories) -> Trajectories:
         """The log with wider states, and with what its types rule out."""
-        self.check(log)
+        for name in self.needs:
+            if getattr(log, name) is None:
+                key = "data.links" if name == "links" else "data.columns.type"
+                raise LogError(f"the policy needs {name}, and this log has none; set {key}")
         states, legal = log.observations, log.legal
         if self.types is not None:
             assert log.types is not None
@@ -92,15 +95,3 @@ class Senses(Part, tag="senses"):
             labels=labels,
             is_widened=True,
         )
-
-    def check(self, log: Trajectories) -> None:
-        """Refuse a log that lacks what is needed, or that has an unseen type."""
-        for name in self.needs:
-            if getattr(log, name) is None:
-                key = "data.links" if name == "links" else "data.columns.type"
-                raise LogError(f"the policy needs {name}, and this log has none; set {key}")
-        if self.types is not None and log.types is not None:
-            names, seen = list(log.labels.types or ()), self.types.seen.tolist()
-            for at in log.types[log.present.any(1)].unique().tolist():
-                if not any(seen[at : at + 1]):
-                    raise LogError(f"the type {names[at]!r} is not in the policy's log")

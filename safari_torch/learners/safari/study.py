@@ -1,6 +1,7 @@
 """From a log to what its agents saw. The default learner and the baselines all start here."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -91,7 +92,7 @@ def study_log(
     """Clean the log, widen its states, lay it out, and fit the encoder."""
     steps = resolve_horizon(log, horizon)
     senses = fit_senses(log, steps, memory, seed, monitor)
-    if senses and (earlier := monitor.settle("senses", lambda: packed(senses, log.n_features))):
+    if senses and (earlier := monitor.settle("senses", partial(packed, senses, 0))):
         senses = unpacked(earlier, None)
     whole, log = log, affordable(log, steps, effort, seed, resolve_device(device), senses)
     if log.actions.shape != whole.actions.shape:

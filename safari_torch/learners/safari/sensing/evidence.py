@@ -88,7 +88,10 @@ class Evidence:
         """Less the mean of each agent's later rows, which takes out its lasting level.
 
         Its mean over all rows would hold the earlier noise, which its history then predicts.
+        Agents with hardly any rows are left as they are.
         """
+        if self.log.heads.sum() < 3 * self.log.acted.any(1).sum():
+            return values
         agents, order = (self.rows[0] * self.log.n_agents + self.rows[2]).sort(stable=True)
         ends, sums = (
             torch.searchsorted(agents, agents, right=True) - 1,
@@ -122,12 +125,14 @@ class Evidence:
 
         def gains(ridge: float) -> Tensor:
             """`[groups, R]`, which sum to the fall in the mean squared error."""
-            found = 0
+            found = inputs.new_zeros(())
             for fold, (x, y) in enumerate(halves):
                 weights, turns = solved(*sums[1 - fold], ridge)
                 groups, guesses = self.groups[self.groups % 2 == fold], x @ weights
-                found += one_hot(groups, GROUPS).T.double() @ (guesses * (2 * y @ turns - guesses))
-            return torch.as_tensor(found / len(inputs))
+                found = found + one_hot(groups, GROUPS).T.double() @ (
+                    guesses * (2 * y @ turns - guesses)
+                )
+            return found / len(inputs)
 
         tried = {ridge: gains(ridge) for ridge in RIDGES}
         ridge = max(tried, key=lambda x: float(tried[x].sum(0).relu().sum()))
@@ -140,6 +145,14 @@ class Evidence:
         return (
             axes / (candidates @ axes).square().mean(0).sub((candidates.mean(0) @ axes) ** 2).sqrt()
         )
+
+    def hinges_on(self, candidates: Tensor, effects: Tensor) -> bool:
+        """Whether `candidates` predict some `effects`.
+
+        The few directions that predict the outcomes are tried first, as that is the sharper test.
+        """
+        few = candidates @ self.axes(candidates, self.outcomes)
+        return any(x.numel() and self.axes(x, effects).numel() for x in (few, candidates))
 
     def improves_choices(self, columns: Tensor) -> bool:
         """Whether a good part of what choosing gains over the log needs `columns` `[N, R]`."""

@@ -58,7 +58,7 @@ def note_forgetting(log: Trajectories, horizon: int | None, seed: int, monitor: 
         return
     log = whole_histories(log, horizon, seed, MOST_ROWS // 2)
     _, evidence, bank = _bank(log, seed)
-    if evidence.axes(bank, evidence.earnings).numel() and evidence.improves_choices(
+    if evidence.hinges_on(bank, evidence.earnings) and evidence.improves_choices(
         bank @ evidence.axes(bank)
     ):
         monitor.note(FORGETS)
@@ -116,7 +116,7 @@ def _bank(log: Trajectories, seed: int) -> tuple[Memory, Evidence, Tensor]:
 
 def _memory(log: Trajectories, seed: int) -> Memory:
     memory, evidence, bank = _bank(log, seed)
-    matters = bool(evidence.axes(bank, evidence.effects).numel())
+    matters = evidence.hinges_on(bank, evidence.effects)
     # A history that only foretells would pose as a state that actions can move.
     axes, count = _at_least_one(evidence.axes(bank)[:, : len(bank) * matters])
     axes = axes.unflatten(0, (len(memory.decays), -1)).transpose(0, 1).contiguous()

@@ -18,12 +18,14 @@ def whole_teams(log: Trajectories, horizon: int | None, seed: int) -> Trajectori
 
 def whole_histories(log: Trajectories, horizon: int | None, seed: int, rows: int) -> Trajectories:
     """About `rows` moves, of some agents, and without links."""
+    rows = int(rows * min(4, log.n_agents / log.head_count))
     count = max(FEWEST_AGENTS, rows // log.active.numel())
     if count >= log.n_agents:
         return excerpt(log, rows, horizon, seed)
+    first = int(log.active.any(1).byte().argmax())
+    log = log if log.ongoing else log[first : first + max(2, 4 * rows // count // log.n_steps)]
     luck = torch.rand(log.n_agents, generator=stream(seed, "histories"), device="cpu")
-    seats = (luck.to(log.device) - log.acted[:, :horizon].any((0, 1)).float()).argsort()[:count]
-    log = log if log.ongoing else log[: max(2, 4 * rows // count // log.n_steps)]
+    seats = (luck.to(log.device) - log.acted.any((0, 1)).float()).argsort()[:count]
     arrays = {
         name: array.index_select(1 if name == "types" else 2, seats)
         for name, array in log.arrays().items()
