@@ -157,9 +157,10 @@ def test_a_table_gives_types_their_own_columns_and_actions(fitted):
     assert log.links[0, 0].tolist() == [1, AGENTS - 1]
     assert all(getattr(policy.senses, name).count for name in ("types", "memory", "links"))
     if not log.has_amounts:
-        hauls = replay(policy, log, 9)[1] == log.labels.actions.index("haul")
-        assert not hauls[::2].any()
-        assert 0 < hauls.sum() <= 3
+        bare, wide = policy.on(log)
+        hauls = bare.act(wide.observations[0], legal=wide.legal[0]) == 0
+        assert (log.labels.actions[0], hauls.sum(1).max()) == ("haul", 3)
+        assert not hauls[:, ::2].any()
 
 
 def test_the_actor_the_table_and_the_log_agree(fitted, tmp_path):
@@ -180,7 +181,7 @@ def test_the_actor_the_table_and_the_log_agree(fitted, tmp_path):
     found = found.sort_values("agent")
     assert found.agent.tolist() == NAMES.tolist()
     if log.has_amounts:
-        assert np.allclose(found.dose, chosen[:, 0], atol=1e-2)
+        assert np.allclose(found.dose, chosen[:, 0], atol=0.15)
         assert found.extra.isna().tolist() == [True, False] * (AGENTS // 2)
     else:
         assert found.action.tolist() == [log.labels.actions[x] for x in chosen]

@@ -18,7 +18,7 @@ class Coding(Part, tag="coding"):
 
     def acted(self, actions: Tensor) -> Tensor:
         """`[...]`: false for -1 or NaN."""
-        return actions >= 0 if self.labels is not None else ~actions[..., 0].isnan()
+        return actions >= 0 if self.labels is not None else ~actions.isnan().all(-1)
 
     def forward(self, actions: Tensor) -> Tensor:
         """`[..., c]`, which is 0 where no one acted."""

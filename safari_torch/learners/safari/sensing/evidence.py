@@ -15,6 +15,7 @@ from safari_torch.learners.safari.sensing.sampling import MOST_ROWS, some_teams
 from safari_torch.posteriors.ridge import least_squares
 
 GROUPS, RIDGES = 16, (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+SOON = 0.75  # The discount of the rewards soon after a move
 ROWS_PER_WEIGHT, BY_ACTION, LEADING = 20, 128, 4
 
 
@@ -51,6 +52,7 @@ class Evidence:
         self.surprises = beyond(self.states, codes)
         self.surprises = self._within_teams(self.surprises) if log.ongoing else self.surprises
         self.brief = terms[:, : max(1, min(room, BY_ACTION) // codes.shape[1])]
+        self.few = self.brief[:, : 1 + sketch.axes.shape[1] + 2 * LEADING]
         self.controls = torch.cat(
             [self.states, products(codes, torch.cat([self.brief, around], 1))], 1
         )
@@ -157,7 +159,7 @@ class Evidence:
     def improves_choices(self, columns: Tensor) -> bool:
         """Whether a good part of what choosing gains over the log needs `columns` `[N, R]`."""
         columns = columns - columns.mean(0)
-        views = self.brief, torch.cat([self.brief, columns], 1)
+        views = self.few, torch.cat([self.few, columns], 1)
         paid = beyond(torch.cat([self.states, columns], 1), self._rewards()[:, 1:])
         paid = self._less_later(self._within_teams(paid))
         halves = self.groups % 2 == 0, self.groups % 2 == 1
@@ -169,11 +171,11 @@ class Evidence:
             return view @ weights.float().view(-1, view.shape[1]).T
 
         found = [[advantages(view, half) for view in views] for half in halves]
-        for taught, (_, judged) in zip(found, found[::-1], strict=True):
-            plain, wider = (float((self._changes(x) * judged).sum()) for x in taught)
-            if not wider - plain > CONSTANTS.clearly * wider > 0:
-                return False
-        return True
+        plain, wider = (
+            sum(float((self._changes(found[x][view]) * found[1 - x][1]).sum()) for x in (0, 1))
+            for view in (0, 1)
+        )
+        return wider - plain > CONSTANTS.clearly * wider > 0
 
     def _changes(self, advantages: Tensor) -> Tensor:
         """`[N, c]`: the best code, less the log's usual one. An amount moves by one deviation."""
@@ -189,7 +191,7 @@ class Evidence:
         paid = log.rewards.view(*log.active.shape, -1).where(log.acted, 0).double()
         sums = paid.clone()
         for step in reversed(range(log.n_steps - 1)):
-            sums[:, step] += CONSTANTS.near_discounts[1] * sums[:, step + 1]
+            sums[:, step] += SOON * sums[:, step + 1]
         found = torch.stack([paid[self.rows], sums[self.rows]], 1)
         return _standard(found - found.mean(0)).float()
 
