@@ -55,7 +55,7 @@ class Wear(Tuned):
         return 5.0 * (self.uniform(generator, *wear.shape) < 0.5 * torch.sigmoid(3 * (wear - 1.5)))
 
     def step(self, state, actions, step, generator):
-        (_, wear, mean, variance), kept = state.unbind(-1), actions == 0
+        (wear, mean, variance), kept = state[..., 1:4].unbind(-1), actions == 0
         worn = wear + self.drift + self.shake * self.normal(generator, *wear.shape)
         after = (x * kept for x in (worn, mean + self.drift, variance + self.shake**2))
         return self._gauged(*after, generator), -self.cost(wear, generator) - self.fee * actions
