@@ -18,7 +18,7 @@ from gpytorch import kernels
 
 from safari_torch import Safari, SafariError, load_policy, load_trajectories, recommend
 from safari_torch.baselines.cloning import Cloning
-from safari_torch.deployment.export import INPUTS, export
+from safari_torch.deployment.export import export
 from safari_torch.deployment.kernels import PlainKernel
 from safari_torch.embeddings.kernels import make_kernel
 
@@ -28,6 +28,7 @@ from toys import seeded, sign_log
 
 FORMULA, MARKUP = "=1+1", "<script>$x^$"
 NAMES = ["data.columns.agent=véhicule (id)", "data.columns.cost=cost [€]"]
+INPUTS = ("observations", "step", "present", "legal")
 
 
 def table(seed):

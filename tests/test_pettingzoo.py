@@ -34,16 +34,12 @@ def test_learners_play_a_masked_task_and_the_default_solves_it():
     assert result["return"] == pytest.approx(3 * 4 / log.head_count)
 
 
-@pytest.mark.parametrize(
-    ("make", "message"),
-    [
-        (simple_adversary_v3.parallel_env, "agents must be alike"),
-        (simple_spread_v4.env, "ParallelEnv"),
-    ],
-)
-def test_unsuitable_tasks_are_refused(make, message):
-    with pytest.raises(SafariError, match=message):
-        PettingZoo(make())
+def test_unsuitable_tasks_are_refused():
+    with pytest.raises(SafariError, match="ParallelEnv"):
+        PettingZoo(simple_spread_v4.env())
+    env = simple_adversary_v3.parallel_env()
+    with pytest.raises(SafariError, match="of one type, but their spaces differ"):
+        PettingZoo(env, types=dict.fromkeys(env.possible_agents, "all"))
 
 
 def test_one_agents_truncation_is_no_end_and_a_joiners_first_reward_counts():

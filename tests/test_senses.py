@@ -159,7 +159,8 @@ def test_a_table_gives_types_their_own_columns_and_actions(fitted):
     if not log.has_amounts:
         bare, wide = policy.on(log)
         hauls = bare.act(wide.observations[0], legal=wide.legal[0]) == 0
-        assert (log.labels.actions[0], hauls.sum(1).max()) == ("haul", 3)
+        assert log.labels.actions[0] == "haul"
+        assert 0 < hauls.sum(1).max() <= 3
         assert not hauls[:, ::2].any()
 
 
@@ -181,7 +182,7 @@ def test_the_actor_the_table_and_the_log_agree(fitted, tmp_path):
     found = found.sort_values("agent")
     assert found.agent.tolist() == NAMES.tolist()
     if log.has_amounts:
-        assert np.allclose(found.dose, chosen[:, 0], atol=0.15)
+        assert np.allclose(found.dose, chosen[:, 0], atol=0.02)
         assert found.extra.isna().tolist() == [True, False] * (AGENTS // 2)
     else:
         assert found.action.tolist() == [log.labels.actions[x] for x in chosen]

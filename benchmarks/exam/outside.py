@@ -176,28 +176,33 @@ def foraging():
     return Outside(Foraging(), rule)
 
 
+def resco(town, routes, start, seconds):
+    """One of RESCO's networks in sumo-rl, paid by the length of queues every ten seconds."""
+    import sumo
+
+    os.environ.update(SUMO_HOME=sumo.SUMO_HOME, LIBSUMO_AS_TRACI="1")
+    import sumo_rl
+
+    nets = Path(sumo_rl.__file__).parent / "nets/RESCO" / town
+    return sumo_rl.SumoEnvironment(
+        str(nets / f"{town}.net.xml"),
+        str(nets / f"{routes}.rou.xml"),
+        begin_time=start,
+        num_seconds=seconds,
+        delta_time=10,
+        reward_fn="queue",
+        add_system_info=False,
+        add_per_agent_info=False,
+        sumo_warnings=False,
+        additional_sumo_cmd="--no-step-log",
+    )
+
+
 class Signals(Adapter):
-    """SUMO's 16 junctions of RESCO's grid4x4, for ten minutes, paid by the length of queues."""
+    """SUMO's 16 junctions of RESCO's grid4x4, for ten minutes."""
 
     def __init__(self):
-        import sumo
-
-        os.environ.update(SUMO_HOME=sumo.SUMO_HOME, LIBSUMO_AS_TRACI="1")
-        import sumo_rl
-
-        nets = Path(sumo_rl.__file__).parent / "nets/RESCO/grid4x4"
-        self.env = env = sumo_rl.SumoEnvironment(
-            str(nets / "grid4x4.net.xml"),
-            str(nets / "grid4x4_1.rou.xml"),
-            begin_time=1200,
-            num_seconds=600,
-            delta_time=10,
-            reward_fn="queue",
-            add_system_info=False,
-            add_per_agent_info=False,
-            sumo_warnings=False,
-            additional_sumo_cmd="--no-step-log",
-        )
+        self.env = env = resco("grid4x4", "grid4x4_1", 1200, 600)
         super().__init__(env.ts_ids, env.observation_space, env.action_space)
 
     def reset(self, seed=None, options=None):

@@ -1,8 +1,6 @@
 """Other people's simulators whose agents have different spaces."""
 
-import os
 from collections import deque
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,37 +8,21 @@ import torch
 from safari_torch.envs.actors import Noisy
 from safari_torch.envs.from_pettingzoo import PettingZoo
 
-from exam.outside import Adapter, Outside, steer
+from exam.outside import Adapter, Outside, resco, steer
 
 STARTS = {"cologne8": 25200, "ingolstadt21": 57600}
 
 
 class Junctions(Adapter):
-    """The signals of one of RESCO's towns, for 15 minutes, paid by the length of their queues."""
+    """The signals of one of RESCO's towns, for 15 minutes."""
 
     def __init__(self, town):
-        import sumo
-
-        os.environ.update(SUMO_HOME=sumo.SUMO_HOME, LIBSUMO_AS_TRACI="1")
-        import sumo_rl
+        self.env = env = resco(town, town, STARTS[town], 900)
         import sumolib
 
-        stem = Path(sumo_rl.__file__).parent / "nets/RESCO" / town / town
-        self.env = env = sumo_rl.SumoEnvironment(
-            f"{stem}.net.xml",
-            f"{stem}.rou.xml",
-            begin_time=STARTS[town],
-            num_seconds=900,
-            delta_time=10,
-            reward_fn="queue",
-            add_system_info=False,
-            add_per_agent_info=False,
-            sumo_warnings=False,
-            additional_sumo_cmd="--no-step-log",
-        )
         self.possible_agents = list(env.ts_ids)
         self.observation_space, self.action_space = env.observation_spaces, env.action_spaces
-        self.infos = _roads(sumolib.net.readNet(f"{stem}.net.xml"), self.possible_agents)
+        self.infos = _roads(sumolib.net.readNet(env._net), self.possible_agents)
 
     def reset(self, seed=None, options=None):
         self.agents = list(self.possible_agents)

@@ -130,7 +130,7 @@ def _judged(
         raise _NoInterval(f"the log does not show all of the policy's {policy.horizon} steps.")
     horizon = policy.deadline or (None if log.ongoing else log.longest_episode)
     try:
-        panel = Panel(log, horizon, seed, policy)
+        panel = Panel(log, horizon, seed, policy.device, policy)
     except TooLargeError as cause:
         raise _NoInterval("too little memory is left to model the log.") from cause
     late = [name.partition("=")[0] for name in filled_in_later(panel, log.n_features)]

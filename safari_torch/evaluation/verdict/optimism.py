@@ -36,7 +36,7 @@ def optimism(learner: Any, whole: Gain) -> Optimism:
     panel, horizon = whole.panel, whole.panel.experience.horizon
     is_simple = not whole.used.all()
     if (part := excerpt(panel.log, MOST_MOVES, horizon, learner.seed)) is not panel.log:
-        panel = Panel(part, horizon, learner.seed, whole.opinions.policy)
+        panel = Panel(part, horizon, learner.seed, part.device)
         panel.sees_teams &= whole.panel.sees_teams
         whole = balanced(Gain(panel, ask(whole.opinions.policy, panel)))
     if hasattr(learner, "effort"):

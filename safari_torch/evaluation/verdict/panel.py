@@ -35,13 +35,20 @@ class Panel:
     Rewards are paid to the moves or, where only the team's is logged, to the teams.
     """
 
-    def __init__(self, log: Trajectories, horizon: int | None, seed: int, policy: Policy) -> None:
-        """The states are as wide as the senses of `policy` make them."""
+    def __init__(
+        self,
+        log: Trajectories,
+        horizon: int | None,
+        seed: int,
+        device: torch.device,
+        policy: Policy | None = None,
+    ) -> None:
+        """The states are as wide as the senses of any `policy` make them."""
         teams = 4 * FEWEST_UNITS * (horizon or 16)
         slots = min(max(MOST_MOVES, teams * log.n_agents), MOST_COPIED / bytes_per_slot(log))
         # Its own seed gives the judge other landmarks than the policy's.
         seed, part = derive_seed(seed, "judge"), excerpt(log, slots, horizon, seed)
-        part, device = policy.on(part)[1], policy.device
+        part = part if policy is None else policy.on(part)[1]
         self.study = study = study_log(
             part, Monitor(), horizon=horizon, effort=1.0, seed=seed, device=device, neighbours=False
         )

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from safari_torch.data.checks import frame_blocks
+from safari_torch.data.labels import Labels
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.embeddings.encoder import Projection
 from safari_torch.embeddings.scaling import sample_states
@@ -41,7 +42,7 @@ def fit_senses(
         senses = Senses(types=_types(log, whole_histories(log, horizon, seed, MOST_ROWS), seed))
     if remembers:
         part = senses.widen(whole_histories(log, horizon, seed, MOST_ROWS))
-        senses = senses.but(memory=_memory(part, seed))
+        senses = senses.but(memory=_memory(part, seed, log.labels))
     if log.links is not None:
         senses = senses.but(links=_links(senses.widen(whole_teams(log, horizon, seed)), seed))
     parts = {"types": senses.types, "memory": senses.memory, "neighbours": senses.links}
@@ -57,7 +58,7 @@ def note_forgetting(log: Trajectories, horizon: int | None, seed: int, monitor: 
     if (horizon or log.n_steps) < 3 or (log.rewards.ndim == 2 and log.n_agents > 1):
         return
     log = whole_histories(log, horizon, seed, MOST_ROWS // 2)
-    _, evidence, bank = _bank(log, seed)
+    _, evidence, bank = _bank(log, seed, log.labels)
     if evidence.hinges_on(bank, evidence.earnings) and evidence.improves_choices(
         bank @ evidence.axes(bank)
     ):
@@ -92,7 +93,7 @@ def _evidence(log: Trajectories, seed: int) -> tuple[Sketch, Evidence]:
     return sketch, Evidence(log, sketch, _coding(log), stream(seed, "evidence"))
 
 
-def _bank(log: Trajectories, seed: int) -> tuple[Memory, Evidence, Tensor]:
+def _bank(log: Trajectories, seed: int, labels: Labels) -> tuple[Memory, Evidence, Tensor]:
     """A memory of everything, and what it holds before each of the evidence's moves."""
     sketch, evidence = _evidence(log, seed)
     pay = torch.zeros(2, dtype=torch.float64, device=log.device)
@@ -100,10 +101,13 @@ def _bank(log: Trajectories, seed: int) -> tuple[Memory, Evidence, Tensor]:
         paid = log.rewards.view(log.acted.shape)[log.acted].double()
         pay = torch.stack([paid.mean(), (1 / paid.std(correction=0)).nan_to_num(0, 0)])
     spans = [span for span in CONSTANTS.spans if span == 1 or span <= log.longest_episode]
+    coding = _coding(log)
+    if coding.moments is not None and labels.types:  # A lacking amount is only a stand-in.
+        coding.moments[1, log.acted.new_tensor(labels.lacking(labels.actions)).any(0)] = math.inf
     again = [] if log.has_amounts else spans[1:]
     memory = Memory(
         sketch=sketch,
-        coding=_coding(log),
+        coding=coding,
         pay=pay,
         decays=1 - 1 / sketch.axes.new_tensor(spans + again),
         resets=sketch.axes.new_tensor([0] * len(spans) + [1] * len(again)),
@@ -114,8 +118,8 @@ def _bank(log: Trajectories, seed: int) -> tuple[Memory, Evidence, Tensor]:
     return memory, evidence, memory(bank[evidence.rows])
 
 
-def _memory(log: Trajectories, seed: int) -> Memory:
-    memory, evidence, bank = _bank(log, seed)
+def _memory(log: Trajectories, seed: int, labels: Labels) -> Memory:
+    memory, evidence, bank = _bank(log, seed, labels)
     matters = evidence.hinges_on(bank, evidence.effects)
     # A history that only foretells would pose as a state that actions can move.
     axes, count = _at_least_one(evidence.axes(bank)[:, : len(bank) * matters])
