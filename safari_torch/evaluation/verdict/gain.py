@@ -195,6 +195,11 @@ class Gain:
         """Whether agents may affect each other, as far as the log can show that."""
         return self.needs_others(self.sieve.of_team)
 
+    @property
+    def spreads(self) -> bool:
+        """Whether actions change the next states of linked agents, and so may travel far."""
+        return self.transition.needs(self.sieve.of_links, self.sieve.is_linear)
+
     def needs_others(self, features: Tensor, least: float = 0.0) -> bool:
         """Whether some `features` `[D]` of the other agents help to predict rewards or moves."""
         return self.panel.sees_teams and (

@@ -144,7 +144,7 @@ class Interval:
         is_thin = 2 * found.unsupported > found.error.standard
         thin = "the log hardly ever shows some of the policy's choices"
         self.checks["support"] = thin if is_thin else None
-        if not found.is_coupled:
+        if not (found.is_coupled or found.spreads):
             return
         panel = found.panel
         log, horizon = panel.log, panel.experience.horizon

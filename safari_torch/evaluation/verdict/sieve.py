@@ -45,6 +45,7 @@ class Sieve:
         is_linear: `[D]`, those of them that are linear in the state.
         of_action: `[D]`, those that one action has to itself.
         of_team: `[D]`, those that the other agents' actions change.
+        of_links: `[D]`, those of the linked agents' actions.
         of_crowd: `[D]`, those of the other agents' states alone.
         mains: `[D]`, the action whose constant, or the amount whose slope, each one is, or -1.
         is_plain: `[D]`, the constants, which no ridge shrinks.
@@ -81,7 +82,7 @@ class Sieve:
         parts = shared, len(self.actions), 3, self.teams[0].shape[1], self.exposed.shape[2]
         kinds = torch.repeat_interleave(sizes.new_tensor(parts))
         self.of_state, self.of_team = kinds == 0, kinds == 3
-        self.of_action = kinds == 1
+        self.of_action, self.of_links = kinds == 1, kinds == 4
         self.is_linear = pad(blocks[self.shared] == LINEAR, (0, len(kinds) - shared))
         among = blocks[torch.cat([self.shared, self.columns])]
         self.of_crowd = pad(among == CROWD, (0, sum(parts[2:])))

@@ -12,19 +12,24 @@ from safari_torch.embeddings.senses.memory import Coding
 from safari_torch.embeddings.senses.sketch import FARTHEST, Sketch
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.sensing.sampling import MOST_ROWS, some_teams
+from safari_torch.posteriors.directions import GROUPS, directions
 from safari_torch.posteriors.ridge import least_squares
 
-GROUPS, RIDGES = 16, (1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+SLIGHT = CONSTANTS.material / 4
 SOON = 0.75  # The discount of the rewards soon after a move
 ROWS_PER_WEIGHT, BY_ACTION, LEADING = 20, 128, 4
 
 
 class Evidence:
-    """A reduced-rank regression on N moves, whose halves judge each other.
+    """N moves, and what their own states and actions leave of their outcomes.
 
-    The outcomes are the reward, the rewards soon after, and the next state. They also
-    count times the action's surprise, which shows what changes an action's effect. What is common
-    to a whole team is left out, as anything that drifts would seem to predict it.
+    Those are the reward, the rewards soon after, and the next state. What is common to a whole team
+    is left out, as anything that drifts would seem to predict it.
+
+    Attributes:
+        plain: `[N, ·]`, standardised. `outcomes` are also less each agent's lasting level.
+        effects: Those times the action's surprise, which show what changes an action's effect.
+        earnings: Likewise, of the rewards soon after alone.
     """
 
     def __init__(
@@ -74,7 +79,7 @@ class Evidence:
     def spills(self) -> bool:
         """Whether actions surely change the outcomes of those who are linked to their agents."""
         causes = products(self.surprises, self.brief[:, : 1 + LEADING])
-        return bool(self.axes(causes, self._theirs(self.leading), is_faint=True).numel())
+        return bool(self.axes(causes, self._theirs(self.leading), least=0.0).numel())
 
     def spillovers(self) -> Tensor:
         """`[N, c]`: as `earnings`, of those who are linked to each agent."""
@@ -95,58 +100,29 @@ class Evidence:
         if self.log.heads.sum() < 3 * self.log.acted.any(1).sum():
             return values
         agents, order = (self.rows[0] * self.log.n_agents + self.rows[2]).sort(stable=True)
-        ends, sums = (
-            torch.searchsorted(agents, agents, right=True) - 1,
-            values[order].double().cumsum(0),
-        )
+        ends = torch.searchsorted(agents, agents, right=True) - 1
+        sums = values[order].double().cumsum(0)
         later = (ends - torch.arange(len(ends), device=ends.device))[:, None]
         left = values[order] - (sums[ends] - sums) / later.clamp_min(1)
         return torch.empty_like(values).index_copy_(
             0, order, (left * (later / (later + 1)).sqrt()).float()
         )
 
-    def axes(self, candidates: Tensor, *targets: Tensor, is_faint: bool = False) -> Tensor:
+    def axes(self, candidates: Tensor, *targets: Tensor, least: float = SLIGHT) -> Tensor:
         """`[K, R]`: the directions in `candidates` `[N, K]` that surely predict held-out `targets`.
 
-        Those are by default the outcomes and the effects. Each direction has a deviation of 1.
-        What `is_faint` involves the action itself, and may be of any size.
+        Those are by default the outcomes and the effects. Each direction has a deviation of 1, and
+        the best must explain the `least` share of one target. At 0, they may involve the action.
         """
         wanted = torch.cat(targets or (self.outcomes, self.effects), 1).double()
         spreads = candidates.std(0, correction=0)
         scales = (1 / spreads).where(spreads > NOISE, 0)
         inputs = (candidates - candidates.mean(0)) * scales
-        inputs = (inputs if is_faint else beyond(self.controls, inputs)).double()
-        halves = [(inputs[x], wanted[x]) for x in (self.groups % 2 == 0, self.groups % 2 == 1)]
-        sums = [(x.T @ x, x.T @ y) for x, y in halves]
-        identity = len(inputs) / 2 * torch.eye(inputs.shape[1], device=inputs.device)
-
-        def solved(gram: Tensor, moment: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
-            weights = torch.linalg.solve(gram + ridge * identity, moment)
-            turns = torch.linalg.eigh(moment.T @ weights)[1].flip(1)[:, : CONSTANTS.senses]
-            return weights @ turns, turns
-
-        def gains(ridge: float) -> Tensor:
-            """`[groups, R]`, which sum to the fall in the mean squared error."""
-            found = inputs.new_zeros(())
-            for fold, (x, y) in enumerate(halves):
-                weights, turns = solved(*sums[1 - fold], ridge)
-                groups, guesses = self.groups[self.groups % 2 == fold], x @ weights
-                found = found + one_hot(groups, GROUPS).T.double() @ (
-                    guesses * (2 * y @ turns - guesses)
-                )
-            return found / len(inputs)
-
-        tried = {ridge: gains(ridge) for ridge in RIDGES}
-        ridge = max(tried, key=lambda x: float(tried[x].sum(0).relu().sum()))
-        gain, error = tried[ridge].sum(0), tried[ridge].std(0) * GROUPS**0.5
-        is_sure = (gain > CONSTANTS.caution * error) & (
-            is_faint | (gain.max() > CONSTANTS.material / 4)
-        )
-        gram, moment = (first + second for first, second in zip(*sums, strict=True))
-        axes = scales[:, None] * solved(gram, moment, ridge)[0][:, is_sure].float()
-        return (
-            axes / (candidates @ axes).square().mean(0).sub((candidates.mean(0) @ axes) ** 2).sqrt()
-        )
+        inputs = (beyond(self.controls, inputs) if least else inputs).double()
+        weights, gain, error = directions(inputs, wanted, self.groups, CONSTANTS.senses)
+        is_sure = (gain > CONSTANTS.caution * error) & (gain.max() > least)
+        axes = scales[:, None] * weights[:, is_sure].float()
+        return axes / ((candidates - candidates.mean(0)) @ axes).square().mean(0).sqrt()
 
     def hinges_on(self, candidates: Tensor, effects: Tensor) -> bool:
         """Whether `candidates` predict some `effects`.
