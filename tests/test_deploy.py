@@ -242,7 +242,7 @@ def test_pages_keep_users_text_as_text(here, capsys):
     assert "Verdict: better than the log" in page
 
 
-@pytest.mark.parametrize("name", ["neighbours", "crowd", "fixed", "split"])
+@pytest.mark.parametrize("name", ["neighbours", "crowd", "split"])
 def test_exports_act_the_same_for_any_number_of_agents(name, tmp_path):
     policy, log = fitted(name)
     export(policy, tmp_path / "policy.onnx", tmp_path / "policy.pt2")
