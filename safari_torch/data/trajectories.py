@@ -29,8 +29,17 @@ from safari_torch.data.links import checked_links
 from safari_torch.data.native_writing import write_native
 from safari_torch.runtime.errors import LogError
 
-BY_STEP = ("observations", "actions", "rewards", "present", "terminated", "legal", "propensities")
-ARRAYS = (*BY_STEP, "links", "types")
+ARRAYS = (
+    "observations",
+    "actions",
+    "rewards",
+    "present",
+    "terminated",
+    "legal",
+    "propensities",
+    "links",
+    "types",
+)
 SETTINGS = ("n_actions", "ongoing", "labels", "is_widened")
 
 

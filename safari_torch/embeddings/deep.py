@@ -115,14 +115,14 @@ class CurvedFeatures(Features, tag="curved features"):
     ) -> tuple[Tensor, Tensor]:
         kernel, leading = embedding.features(inputs.own.double()).float(), linear(inputs.own)
         crowd = CurvedFeatures.of_crowd(leading, inputs.crowd[..., None, : 2 * CURVED : 2])
-        return torch.cat([kernel, _products(*[leading[..., :CURVED]] * 2) / 4], -1), crowd
+        return torch.cat([kernel, products(*[leading[..., :CURVED]] * 2) / 4], -1), crowd
 
     @staticmethod
     def of_crowd(leading: Tensor, components: Tensor) -> Tensor:
         """The crowd's block, from `[..., n, ·]` and `[..., 1, ·]`. It is smooth in both."""
         shared = components.expand(*leading.shape[:-1], -1)
-        return _products(pad(torch.cat([leading[..., :7], shared], -1), (1, 0), value=1.0), shared)
+        return products(pad(torch.cat([leading[..., :7], shared], -1), (1, 0), value=1.0), shared)
 
 
-def _products(first: Tensor, second: Tensor) -> Tensor:
+def products(first: Tensor, second: Tensor) -> Tensor:
     return (first[..., None] * second[..., None, :]).flatten(-2)

@@ -13,7 +13,7 @@ from safari_torch.policies.policy import (
     Step,
     by_populations,
 )
-from safari_torch.policies.queries import Seen, as_tensor, like, read_query
+from safari_torch.policies.queries import Seen, as_tensor, like, read_query, refuse
 from safari_torch.runtime.errors import PolicyError
 
 
@@ -125,6 +125,5 @@ class AmountPolicy(Policy):
             raise PolicyError(
                 f"actions has shape {list(given.shape)}, but the observations need {list(shape)}"
             ) from error
-        if (bad := ~given.isfinite()).any():
-            raise PolicyError(f"actions at {bad.nonzero()[0].tolist()} is not a finite number")
+        refuse(~given.isfinite(), "actions at {} is not a finite number")
         return given

@@ -7,10 +7,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from safari_torch.data.links import pairs, passed_back
+from safari_torch.embeddings.deep import products
 from safari_torch.embeddings.encoder import Projection
 from safari_torch.embeddings.senses.links import linked_sums
 from safari_torch.learners.constants import CONSTANTS
-from safari_torch.learners.safari.sensing.evidence import products
 from safari_torch.learners.safari.study import SAMPLE, Study, some
 from safari_torch.posteriors.ridge import least_squares
 from safari_torch.runtime.memory import by_blocks

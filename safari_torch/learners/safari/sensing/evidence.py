@@ -6,6 +6,7 @@ from torch.nn.functional import one_hot, pad
 
 from safari_torch.data.links import pairs, passed_back
 from safari_torch.data.trajectories import Trajectories
+from safari_torch.embeddings.deep import products
 from safari_torch.embeddings.encoder import NOISE
 from safari_torch.embeddings.layers import hats
 from safari_torch.embeddings.senses.memory import Coding
@@ -181,10 +182,6 @@ def beyond(controls: Tensor, values: Tensor) -> Tensor:
     """What a regression on `controls` `[N, P]` leaves of `values` `[N, Q]`."""
     controls = controls.double()
     return values - (controls @ least_squares(controls, values.double())).float()
-
-
-def products(first: Tensor, second: Tensor) -> Tensor:
-    return (first[:, :, None] * second[:, None]).flatten(1)
 
 
 def _standard(values: Tensor, floor: Tensor | float = 0.0) -> Tensor:

@@ -9,6 +9,7 @@ from torch.nn.functional import one_hot
 from safari_torch.data.checks import frame_blocks
 from safari_torch.data.labels import Labels
 from safari_torch.data.trajectories import Trajectories
+from safari_torch.embeddings.deep import products
 from safari_torch.embeddings.encoder import Projection
 from safari_torch.embeddings.scaling import sample_states
 from safari_torch.embeddings.senses.links import Links
@@ -18,7 +19,7 @@ from safari_torch.embeddings.senses.sketch import Sketch
 from safari_torch.embeddings.senses.types import Types
 from safari_torch.learners.constants import CONSTANTS
 from safari_torch.learners.safari.cleaning import scale_states
-from safari_torch.learners.safari.sensing.evidence import Evidence, products
+from safari_torch.learners.safari.sensing.evidence import Evidence
 from safari_torch.learners.safari.sensing.sampling import MOST_ROWS, whole_histories, whole_teams
 from safari_torch.runtime.monitor import Monitor
 from safari_torch.runtime.seeding import stream
@@ -122,7 +123,7 @@ def _memory(log: Trajectories, seed: int, labels: Labels) -> Memory:
     memory, evidence, bank = _bank(log, seed, labels)
     matters = evidence.hinges_on(bank, evidence.effects)
     # A history that only foretells would pose as a state that actions can move.
-    axes, count = _at_least_one(evidence.axes(bank)[:, : len(bank) * matters])
+    axes, count = _at_least_one(evidence.axes(bank) if matters else bank[:0].T)
     axes = axes.unflatten(0, (len(memory.decays), -1)).transpose(0, 1).contiguous()
     return memory.but(axes=axes, count=count)
 
