@@ -12,6 +12,7 @@ from safari_torch.embeddings.layers import hats
 from safari_torch.embeddings.senses.memory import Coding
 from safari_torch.embeddings.senses.sketch import FARTHEST, Sketch
 from safari_torch.learners.constants import CONSTANTS
+from safari_torch.learners.safari.sensing.misfit import guesses
 from safari_torch.learners.safari.sensing.sampling import MOST_ROWS, some_teams
 from safari_torch.posteriors.directions import GROUPS, directions
 from safari_torch.posteriors.ridge import least_squares
@@ -52,7 +53,8 @@ class Evidence:
         # The policy sees the crowd and the step too, of which any history or neighbour tells.
         leading = terms[:, : 1 + min(LEADING, sketch.axes.shape[1])]
         times = (step / log.n_steps)[:, None] ** step.new_tensor([1, 8])
-        around = torch.cat([times, (leading - self._within_teams(leading))[:, 1:]], 1)
+        crowd = (leading - self._within_teams(leading))[:, 1:]
+        around = torch.cat([times, crowd], 1)
         around = products(leading, around)[:, : min(room, BY_ACTION) // (1 + codes.shape[1])]
         self.states = torch.cat([terms, clock, around], 1)
         self.surprises = beyond(self.states, codes)
@@ -66,7 +68,21 @@ class Evidence:
         paid = self._rewards()
         after = (episode, (step + 1).clamp_max(log.present.shape[1] - 1), seat)
         moved = sketch.linear(log.observations[after]) - sketch.linear(log.observations[self.rows])
-        outcomes = torch.cat([paid, moved.where(log.present[after][:, None], 0)], 1)
+        self._whole = torch.cat([paid, moved.where(log.present[after][:, None], 0)], 1)
+        self._seen = torch.cat([terms[:, 1 : 1 + sketch.axes.shape[1]], times, crowd, codes], 1)
+        self._settle()
+
+    def sharpen(self, generator: torch.Generator) -> None:
+        """Control for what a network sees in the state too.
+
+        Where moves have little noise, any history would predict the fixed features' misfit.
+        """
+        whole = _standard(self._whole - self._whole.mean(0))
+        self.controls = torch.cat([self.controls, guesses(self._seen, whole, generator)], 1)
+        self._settle()
+
+    def _settle(self) -> None:
+        log, outcomes = self.log, self._whole
         left = beyond(self.controls, outcomes)
         own = self._within_teams(left)
         own[:, :2] *= log.rewards.ndim == 3 or log.n_agents == 1

@@ -121,7 +121,9 @@ def _bank(log: Trajectories, seed: int, labels: Labels) -> tuple[Memory, Evidenc
 
 def _memory(log: Trajectories, seed: int, labels: Labels) -> Memory:
     memory, evidence, bank = _bank(log, seed, labels)
-    matters = evidence.hinges_on(bank, evidence.effects)
+    if matters := evidence.hinges_on(bank, evidence.effects):
+        evidence.sharpen(stream(seed, "misfit", log.device))
+        matters = evidence.hinges_on(bank, evidence.effects)
     # A history that only foretells would pose as a state that actions can move.
     axes, count = _at_least_one(evidence.axes(bank) if matters else bank[:0].T)
     axes = axes.unflatten(0, (len(memory.decays), -1)).transpose(0, 1).contiguous()
