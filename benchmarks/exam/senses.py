@@ -99,6 +99,19 @@ class Bearings(Wear):
         return wear.relu().square() + 2 * self.normal(generator, *wear.shape)
 
 
+class Boilers(Wear):
+    """Scale builds up fast behind a poor gauge, and the fuel bill that it raises has heavy tails."""
+
+    drift, shake, noise, fee = 0.15, 0.25, 1.5, 6.0
+
+    def __init__(self, seed):
+        super().__init__(120, 160)
+
+    def cost(self, wear, generator):
+        luck = self.normal(generator, 2, *wear.shape)
+        return 1.2 * wear.relu() + luck[0] * (0.5 * luck[1]).exp()
+
+
 class Linked(NamedTuple):
     own: torch.Tensor  # [episodes, agents, features]
     links: torch.Tensor
@@ -254,3 +267,15 @@ class Riders(Task):
 
     def reference(self):
         return lambda view, _: self.pays(view.state).argmax(-1)
+
+
+class Hauliers(Riders):
+    """Three types. The second dislikes long ways, and the third is paid more in the rain."""
+
+    def types(self, state):
+        return (torch.arange(self.n_agents) % 3).expand(len(state), -1)
+
+    def pays(self, state):
+        fare, way, rain, jam, kind = state.unbind(-1)
+        one = 1.5 * fare - jam - 2 * way * (kind == 1) + (3 * rain - 2) * (kind == 2)
+        return torch.stack([0 * one, one, (2 * one - way).where(kind > 0, -9)], -1)
