@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from safari_torch.data.trajectories import Trajectories
     from safari_torch.deployment.recommend import recommend
     from safari_torch.evaluation.estimate import cross_fit, estimate
+    from safari_torch.evaluation.imitation.fitting import short_rule
     from safari_torch.evaluation.simulate import evaluate
     from safari_torch.learners.paper import PaperSafari
     from safari_torch.learners.safari.learner import Safari
@@ -27,6 +28,7 @@ __all__ = [
     "load_policy",
     "load_trajectories",
     "recommend",
+    "short_rule",
 ]
 
 _HOMES = {
@@ -39,6 +41,7 @@ _HOMES = {
     "estimate": "evaluation.estimate",
     "recommend": "deployment.recommend",
     "evaluate": "evaluation.simulate",
+    "short_rule": "evaluation.imitation.fitting",
     "load_policy": "policies.loading",
     "load_trajectories": "data.load",
 }

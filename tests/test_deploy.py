@@ -159,7 +159,7 @@ def test_a_worse_policy_is_refused_however_it_is_reached(here):
 
 def test_a_run_that_stops_before_its_verdict_does_not_pass_as_unjudged(here, monkeypatch):
     words = ["env=none", "data.path=log (1).csv", "algo.effort=0.01", *NAMES]
-    monkeypatch.setattr("safari_torch.cli.job.cross_fit", lambda *_: sys.exit("killed"))
+    monkeypatch.setattr("safari_torch.cli.job.judge", lambda *_: sys.exit("killed"))
     with pytest.raises(SystemExit, match="killed"):
         command("train", *words, "hydra.run.dir=killed")
     shutil.copytree("killed/policy", "sent")

@@ -100,7 +100,7 @@ class Bearings(Wear):
 
 
 class Boilers(Wear):
-    """Scale builds up fast behind a poor gauge, and the fuel bill that it raises has heavy tails."""
+    """Scale builds up fast behind a poor gauge, and raises a fuel bill with heavy tails."""
 
     drift, shake, noise, fee = 0.15, 0.25, 1.5, 6.0
 

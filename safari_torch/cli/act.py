@@ -8,8 +8,6 @@ from safari_torch.cli import words
 from safari_torch.cli.runs import check_not_worse, open_policy
 from safari_torch.runtime.runs import run_folder
 
-TABLES = (".csv", ".tsv", ".parquet")
-
 
 @words.command
 def main() -> None:
@@ -22,9 +20,7 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="a .csv, .tsv or .parquet file to write")
     parser.add_argument("--step", type=int, help="counted from 0; by default the step column")
     parser.add_argument("--links", metavar="EDGES", help="a table with the columns from and to")
-    parser.add_argument(
-        "--seed", type=int, help="for ties, and for a policy that splits like agents"
-    )
+    parser.add_argument("--seed", type=int, help="for ties, exploring, and a policy that splits")
     parser.add_argument(
         "--allocate", action="store_true", help="round each split across agents; do not sample"
     )
@@ -34,13 +30,22 @@ def main() -> None:
     parser.add_argument(
         "--allow-worse", action="store_true", help="even if judged worse than its log, or not yet"
     )
+    parser.add_argument(
+        "--explore",
+        type=words.share,
+        default=0.0,
+        metavar="SHARE",
+        help="of the decisions, such as 0.1",
+    )
+    parser.add_argument("--groups", type=Path, help="from safari-trial assign")
     parser.add_argument("--overwrite", action="store_true", help="replace OUT if it exists")
     arguments, settings = words.parse(parser)
     options = words.reader_options(settings)
     options |= {"links": arguments.links} if arguments.links else {}
     words.check_exists(arguments.run, arguments.states)
     inputs = arguments.states, run_folder(arguments.run), *words.named_files(options)
-    words.check_free(arguments.out, arguments.overwrite, *inputs, products=TABLES)
+    inputs += (arguments.groups,) * bool(arguments.groups)
+    words.check_free(arguments.out, arguments.overwrite, *inputs, products=words.TABLES)
     check_not_worse(arguments)
 
     from safari_torch.data.table.writing import write_table  # These load torch.
@@ -53,9 +58,15 @@ def main() -> None:
         seed=arguments.seed,
         allocate=arguments.allocate,
         number_agents=arguments.number_agents,
+        explore=arguments.explore,
+        groups=arguments.groups,
         **options,
     )
     write_table(table, arguments.out)
-    print(f"wrote {len(table)} actions to {arguments.out}")
-    if unfamiliar := table["unfamiliar"].to_numpy().sum():
+    left = table["probability"].null_count
+    print(
+        f"wrote {len(table) - left} actions to {arguments.out}"
+        + f"; {left} agents are left to today's rule" * bool(left)
+    )
+    if unfamiliar := table["unfamiliar"].combine_chunks().true_count:
         print(f"{unfamiliar} agents are in states far from the log; check them", file=sys.stderr)

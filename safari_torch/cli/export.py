@@ -28,7 +28,7 @@ def main() -> None:
 
     from safari_torch.deployment.export import export  # These load torch.
     from safari_torch.deployment.graph import input_dtype
-    from safari_torch.reporting.overview import aligned
+    from safari_torch.reporting.text import aligned
 
     policy = open_policy(arguments)
     export(policy, onnx, program)

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from safari_torch.cli.schema import with_defaults
 from safari_torch.runtime.errors import SettingError, require
-from safari_torch.runtime.files import RUN_SUBFOLDER, STRUCTURE, write_text
+from safari_torch.runtime.files import RULE_SUBFOLDER, RUN_SUBFOLDER, STRUCTURE, write_text
 from safari_torch.runtime.runs import CLAIM, read_json
 
 # Each learner keeps to its own checkpoints. The first's lie directly in the folder above.
@@ -23,6 +23,8 @@ OUTPUTS = (
     "metrics.json",
     "checkpoints",
     "comparison.json",
+    "noise.json",
+    RULE_SUBFOLDER,
     "config.yaml",
     "policy.gif",
     "policy.png",

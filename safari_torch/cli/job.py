@@ -20,10 +20,11 @@ from safari_torch.cli.build import (
     resized,
 )
 from safari_torch.cli.cache import logged, trained
+from safari_torch.cli.conclusions import conclude
 from safari_torch.cli.resumable import Assistant, ResumableBoard
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.envs.task import Task
-from safari_torch.evaluation.estimate import cross_fit
+from safari_torch.evaluation.estimate import judge
 from safari_torch.evaluation.simulate import Evaluation, Evaluator
 from safari_torch.evaluation.theory.instruments import measure
 from safari_torch.learners.paper import PaperSafari, check_episodes
@@ -35,9 +36,8 @@ from safari_torch.learners.settings import is_open_ended, resolve_horizon
 from safari_torch.policies.policy import Policy
 from safari_torch.policies.saving import store_verdict
 from safari_torch.reporting.board import Board, progress
-from safari_torch.reporting.comparison import compare
-from safari_torch.reporting.overview import aligned, reading
-from safari_torch.reporting.summary import log_metrics
+from safari_torch.reporting.overview import reading
+from safari_torch.reporting.text import aligned
 from safari_torch.runtime.errors import SettingError, require
 from safari_torch.runtime.files import RUN_SUBFOLDER, write_text
 from safari_torch.runtime.monitor import Monitor
@@ -104,15 +104,15 @@ class Job:
                 "curve": board.curve,
             }
             if log is not None:
-                found = None
+                judgement = None
                 if wanted["estimate"]:
-                    found = cross_fit(self.learner, log, policy, board, wanted["known_before"])
+                    judgement = judge(self.learner, log, policy, board, wanted["known_before"])
+                    found = judgement.estimate
                     verdict = {"verdict": found.verdict, "reason": found.reason}
                     store_verdict(folder / RUN_SUBFOLDER, verdict)
-                metrics |= log_metrics(log, policy.horizon, found)
+                metrics |= conclude(folder, policy, log, judgement)
                 if wanted["theory"]:
                     metrics["theory"] = measure(policy, log, self.simulator, self.seed)
-                write_text(folder / "comparison.json", json.dumps(compare(policy, log)))
             board.finish(self.config, metrics, len(log or ()))
             if wanted["picture"]:
                 board.picture(policy, self.simulator, log, self.seed)

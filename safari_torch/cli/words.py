@@ -18,6 +18,7 @@ from safari_torch.data.table.options import TableOptions
 from safari_torch.runtime.errors import SafariError, SettingError, require
 
 TABLE_KEYS = tuple(field.name for field in fields(TableOptions))
+TABLES = (".csv", ".tsv", ".parquet")
 TABLE_HELP = "how to read a table, as for safari-train: data.columns.step=month data.missing=gap"
 SETTING = re.compile(r"\+*[a-z_]+(\.[^=/\\]+)*=")
 
@@ -142,6 +143,11 @@ def read_pairs(key: str, text: str) -> dict[str, float]:
         require(name not in found, f"{key} names {name!r} twice")
         found[name] = math.inf if percent and size >= 1 else size
     return found
+
+
+def share(text: str) -> float:
+    """`0.1` or `10%`."""
+    return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
 
 
 def add_budget_arguments(parser: argparse.ArgumentParser) -> None:

@@ -26,6 +26,7 @@ from safari_torch.data.checks import (
 )
 from safari_torch.data.labels import Labels
 from safari_torch.data.links import checked_links
+from safari_torch.data.names import Names
 from safari_torch.data.native_writing import write_native
 from safari_torch.runtime.errors import LogError
 
@@ -57,7 +58,7 @@ class Trajectories:
         present: `observations`' shape without `d`. Who is there; by default everyone.
         terminated: `[E, T]`. A true end after this step, as against a log that just stops.
         legal: `present`'s shape with a last axis `A`. Allowed actions; by default all.
-        propensities: `[E, T, n]`. The chance with which each logged action was taken, if known.
+        propensities: `[E, T, n]`. The chance with which each logged action was taken, or NaN.
         links: `[E, n, k]`, or `present`'s shape with a last axis k if they change. The other
             agents that each one is linked to, padded with -1.
         types: `[E, n]`, integers from 0, or text. A column that a type lacks is NaN throughout.
@@ -117,6 +118,7 @@ class Trajectories:
         self.roles: list[tuple[str, str]] = []
         self.dropped_rows = 0
         self.origin: Callable[[int, int, int | None], str] | None = None  # A move's row
+        self.names: Callable[[], Names] | None = None
 
     @property
     def n_episodes(self) -> int:
@@ -398,6 +400,8 @@ class Trajectories:
             refuse(
                 "propensities",
                 chances,
-                lambda part: self.acted[part] & ~((chances[part] > 0) & (chances[part] <= 1)),
+                lambda part: self.acted[part] & ((chances[part] <= 0) | (chances[part] > 1)),
                 "is not a chance above 0 and at most 1",
             )
+            if not by_frames(lambda x, acted: ((x > 0) & acted).any(-1), chances, self.acted).any():
+                self.propensities = None

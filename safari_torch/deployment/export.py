@@ -90,7 +90,8 @@ def _verify(policy: Policy, onnx: Path, program: Path) -> None:
         seen["memory"] = bank.after_action(*(inputs[name].to(policy.device) for name in REMEMBERED))
     wanted = policy(states, step, **seen)
     if isinstance(policy, AmountPolicy):
-        span = 2 * next(x for x in policy.modules() if isinstance(x, AmountScale)).radius.cpu()
+        scales = (2 * x.radius.cpu() for x in policy.modules() if isinstance(x, AmountScale))
+        span = next(scales, wanted.nan_to_num().abs().amax((0, 1)).clamp_min(1e-30))
     named = {name: values.numpy() for name, values in inputs.items()}
     try:
         session = runtime.InferenceSession(onnx.read_bytes(), providers=["CPUExecutionProvider"])

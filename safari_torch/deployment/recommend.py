@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 
 from safari_torch.data.labels import Labels
@@ -12,13 +13,13 @@ from safari_torch.data.load import table_options
 from safari_torch.data.naming import named_errors
 from safari_torch.data.table.keys import split
 from safari_torch.data.table.roles import listed
-from safari_torch.deployment.states import Population, States
-from safari_torch.policies.amounts import AmountPolicy
-from safari_torch.policies.head import at_actions
+from safari_torch.deployment.assigning import groups_of_rows, read_groups
+from safari_torch.deployment.choosing import Chooser, Chosen
+from safari_torch.deployment.states import States
 from safari_torch.policies.policy import Policy
 from safari_torch.runtime.errors import require
-from safari_torch.runtime.seeding import allocate as allocate_shares
-from safari_torch.runtime.seeding import draw, stream
+from safari_torch.runtime.seeding import stream
+from safari_torch.trials.groups import POLICY
 
 
 def recommend(
@@ -29,6 +30,8 @@ def recommend(
     seed: int | None = None,
     allocate: bool = False,
     number_agents: bool = False,
+    explore: float = 0.0,
+    groups: Any = None,
     **options: Any,
 ) -> pa.Table:
     """One row for each row of `states`, a path or a frame that holds the whole population.
@@ -39,14 +42,17 @@ def recommend(
 
     Args:
         step: Counted from 0. An episodic policy otherwise reads the table's step column.
-        seed: Of all draws. By default it is 0, but ties within a budget fall anew at each call.
+        seed: Of all draws. By default it is 0, but a budget and exploring draw anew at each call.
         allocate: Round each split across like agents, instead of sampling each.
         number_agents: Number the rows from 0, if the table has no agent column.
+        explore: The share of decisions to spend on alternatives that may be as good.
+        groups: A trial's table of groups. Only the policy's group gets actions.
         options: As for `load_trajectories`, `links` included.
 
     Returns:
         The columns `agent, action, probability, q, uncertainty, unfamiliar`. Amounts stand in
         place of `action`, each under its own name. With a budget, `priority` and `rank` follow.
+        In a trial or when exploring, a label's `propensity` follows, and then any `group`.
     """
     labels = policy.labels
     options.pop("ongoing", None)
@@ -54,42 +60,40 @@ def recommend(
     with named_errors(states) as source:
         table = States(policy, source, table_options(labels, options), step, number_agents)
 
-    # The same luck at each call would favour the same rows for ever.
-    generator = stream(secrets.randbits(63) if seed is None and policy.budget else seed or 0, "act")
-
-    def advised(population: Population) -> list[torch.Tensor]:
-        (_, given, at, seen), places = population, []
-        states = torch.from_numpy(given)
-        if policy.budget is not None:
-            (_, q, doubt, unfamiliar), wishes = policy.wish(states, at, **seen)
-            actions, *places = (part[0] for part in wishes.queue(generator))
-            chances = wishes.chances(actions[None])[0]
-        else:
-            chances, q, doubt, unfamiliar = policy.advise(states, at, **seen)
-            if isinstance(policy, AmountPolicy):  # Its first answer is the amounts.
-                return [chances, torch.ones_like(q), q, doubt, unfamiliar]
-            actions = (allocate_shares if allocate else draw)(chances, generator)
-        return [
-            actions,
-            *(at_actions(x, actions) for x in (chances, q, doubt)),
-            unfamiliar,
-            *places,
-        ]
-
     rows = np.concatenate([population.rows for population in table.populations])
-    columns, order = map(advised, table.populations), rows.argsort()
-    picks, chances, q, doubt, unfamiliar, *places = (
-        torch.cat(parts).cpu().numpy()[order] for parts in zip(*columns, strict=True)
+    group = (
+        None
+        if groups is None
+        else groups_of_rows(read_groups(groups, labels), table.rows, policy, step)
     )
-    figures = {"probability": chances, "q": -q if labels.cost else q}
-    figures |= {"uncertainty": doubt, "unfamiliar": unfamiliar}
-    figures |= dict(zip(("priority", "rank"), places, strict=False))
-    keys, types = table.keys, table.rows.types
+    ours = np.ones(table.rows.count, bool) if group is None else group == POLICY
+
+    # The same luck at each call would favour the same rows for ever.
+    is_fresh = seed is None and (policy.budget is not None or explore)
+    choose = Chooser(
+        policy, stream(secrets.randbits(63) if is_fresh else seed or 0, "act"), allocate, explore
+    )
+    answers = [
+        choose(torch.from_numpy(given), at, seen, torch.from_numpy(ours[own]))
+        for own, given, at, seen in table.populations
+    ]
+    order = rows.argsort()
+    found = {
+        name: torch.cat(parts).cpu().numpy()[order]
+        for name, parts in zip(Chosen._fields, zip(*answers, strict=True), strict=True)
+        if parts[0] is not None
+    }
+    rows, picks, types = rows[order], found.pop("action"), table.rows.types
+    found["q"] = -found["q"] if labels.cost else found["q"]
     if types is not None and labels.bounds is not None:
-        lacks = np.array(labels.lacking(labels.actions))[types.codes[rows[order]]]
-        picks = np.where(lacks, np.nan, picks)
-    named = [(name, cells.take(rows[order])) for name, cells in keys.items()]
-    named += [*_actions(labels, picks).items(), *figures.items()]
+        picks = np.where(np.array(labels.lacking(labels.actions))[types.codes[rows]], np.nan, picks)
+    named: list[tuple[str, Any]] = [*_actions(labels, picks).items(), *found.items()]
+    if (explore or group is not None) and labels.bounds is None:
+        named.append(("propensity", found["probability"]))
+    if group is not None:
+        named = [(name, pc.if_else(ours[rows], cells, None)) for name, cells in named]
+        named.append(("group", group[rows]))
+    named = [*((name, cells.take(rows)) for name, cells in table.keys.items()), *named]
     return pa.table([cells for _, cells in named], [name for name, _ in named])
 
 

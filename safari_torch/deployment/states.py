@@ -30,6 +30,21 @@ class Population(NamedTuple):
     seen: dict[str, Any]  # As the policy's methods take it
 
 
+def read_states(
+    policy: Policy, table: Any, options: TableOptions, has_steps: bool
+) -> tuple[Rows, np.ndarray]:
+    """A table's rows, and their features `[rows, d]`."""
+    options = replace(options, missing="error")  # Dropping a row would change the crowd.
+    typed = ("type",) * bool(policy.senses and policy.senses.types)
+    if typed:
+        options.columns = replace(options.columns, type=options.columns.type or "type")
+    roles = "agent", "episode", *["step"] * has_steps, *typed
+    rows = Rows(table, options, typed, policy.labels, roles)
+    features = np.zeros((rows.count, policy.n_features))
+    rows.fill_states(features, np.arange(rows.count), rows.state_columns()[1])
+    return rows, features
+
+
 class States:
     """For a policy that remembers, only each episode's last step is current.
 
@@ -48,21 +63,11 @@ class States:
             if "links" in needs
             else "this policy was fitted without links, so it takes none",
         )
-        options = replace(options, missing="error")  # Dropping a row would change the crowd.
-        if "types" in needs:
-            options.columns = replace(options.columns, type=options.columns.type or "type")
-        roles = (
-            "agent",
-            "episode",
-            *["step"] * (step is None or remembers),
-            *["type"] * ("types" in needs),
-        )
-        self.rows = rows = Rows(table, options, ("type",) * ("types" in needs), labels, roles)
-        features = np.zeros((rows.count, policy.n_features))
-        rows.fill_states(features, np.arange(rows.count), rows.state_columns()[1])
-        self.keys = _keys(rows, "episode") if "episode" in rows.roles.keys else {}
+        rows, features = read_states(policy, table, options, step is None or remembers)
+        self.rows, options = rows, rows.options
+        self.keys = key_columns(rows, "episode") if "episode" in rows.roles.keys else {}
         if "agent" in rows.single:
-            self.keys |= _keys(rows, "agent")
+            self.keys |= key_columns(rows, "agent")
         elif numbered and not remembers and "links" not in needs:
             self.keys["agent"] = pa.array(np.arange(rows.count))
         else:
@@ -128,7 +133,7 @@ def _memories(
     return memory.flatten(0, 2).cpu().numpy()[log.slots], is_current
 
 
-def _keys(rows: Rows, role: str) -> dict[str, Any]:
+def key_columns(rows: Rows, role: str) -> dict[str, Any]:
     """As the table spells them. A key of several columns keeps their names."""
     found = {}
     for column in rows.parts(role):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,15 +17,16 @@ from safari_torch.evaluation.verdict.gain import Gain
 from safari_torch.evaluation.verdict.interval import Interval
 from safari_torch.evaluation.verdict.opinions import Opinions
 from safari_torch.evaluation.verdict.optimism import Optimism, optimism
-from safari_torch.evaluation.verdict.panel import Panel, group_means
+from safari_torch.evaluation.verdict.panel import FEWEST_REWARDS, Panel, group_means
 from safari_torch.evaluation.verdict.placebos import filled_in_later, misfit_propensities
 from safari_torch.evaluation.verdict.populations import for_log
 from safari_torch.learners.constants import CONSTANTS
+from safari_torch.policies.budgets import Limit
 from safari_torch.policies.policy import Policy
 from safari_torch.runtime.errors import BudgetError, LogError, SafariError, TooLargeError, require
 from safari_torch.runtime.monitor import Monitor
+from safari_torch.runtime.numbers import between, plain
 
-FEWEST_REWARDS = 60
 MOST_UNSEEN = 0.1
 ASSUMPTION = "This assumes that the log holds all that its decisions relied on."
 RANDOMISED = "This assumes that the logged propensities are right."
@@ -69,6 +70,27 @@ class _NoInterval(Exception):
     """Says why, in words that follow "as"."""
 
 
+class Judgement(NamedTuple):
+    """An estimate, and the model behind it if it has an interval."""
+
+    estimate: Estimate
+    log: Trajectories
+    model: Gain | None = None
+    flattery: Optimism | None = None
+
+    @torch.no_grad()
+    def of(self, imitation: Policy) -> Estimate:
+        """The estimate for a policy that imitates the judged one, and so shares its optimism."""
+        if self.model is None:
+            return self.estimate
+        panel = self.model.panel
+        bare = imitation.but(senses=None, n_features=panel.log.n_features)
+        try:
+            return _conclude(*_weighed(for_log(bare, self.log), panel), self.log, [], self.flattery)
+        except _NoInterval as why:
+            return _no_interval(why)
+
+
 def cross_fit(
     learner: Any,
     log: Trajectories,
@@ -81,17 +103,25 @@ def cross_fit(
     A policy flatters itself on its own log. Cross-fitting the learner measures by how much, and
     that is taken off. The columns `known_before` the action are not suspected of following it.
     """
+    return judge(learner, log, policy, monitor or Monitor(), known_before).estimate
+
+
+def judge(
+    learner: Any, log: Trajectories, policy: Policy, monitor: Monitor, known_before: Collection[str]
+) -> Judgement:
+    """As `cross_fit`, keeping the model too."""
     try:
         found, interval = _judged(policy, log, learner.seed, known_before)
         flattery = Optimism()
-        for _ in (monitor or Monitor()).track([0] * interval.needs_refit(found), "cross-fitting"):
+        for _ in monitor.track([0] * interval.needs_refit(found), "cross-fitting"):
             try:
                 flattery = optimism(learner, found)
             except SafariError as cause:
                 raise _NoInterval(f"the learner cannot fit half of the log: {cause}.") from cause
-        return _conclude(found, interval, log, policy, flattery)
+        concluded = _conclude(found, interval, log, _limits(policy), flattery)
+        return Judgement(concluded, log, found, flattery)
     except _NoInterval as why:
-        return _no_interval(why)
+        return Judgement(_no_interval(why), log)
 
 
 def estimate(
@@ -113,7 +143,7 @@ def estimate(
             raise FittedLogError("the policy was fitted on all of this log, so it cannot judge it")
         log = log.only(~seen[..., None])
     try:
-        found = _conclude(*_judged(policy, log, seed, known_before), log, policy)
+        found = _conclude(*_judged(policy, log, seed, known_before), log, _limits(policy))
     except _NoInterval as why:
         found = _no_interval(why)
     note = f" It leaves out {int(seen.sum())} steps that the policy was fitted on."
@@ -145,8 +175,16 @@ def _judged(
             "the propensities do not fit the actions. Each must be the chance of its own row's "
             "action. If the column means something else, list it in data.columns.ignore."
         )
+    return _weighed(for_log(policy.bare, log), panel)
+
+
+def _limits(policy: Policy) -> list[Limit]:
+    return policy.budget.limits if policy.budget else []
+
+
+def _weighed(policy: Policy, panel: Panel) -> tuple[Gain, Interval]:
     try:
-        opinions = ask(for_log(policy.bare, log), panel)
+        opinions = ask(policy, panel)
     except BudgetError as cause:
         raise _NoInterval(f"in some of the log's states {cause}.") from cause
     if (unseen := opinions.unseen) > MOST_UNSEEN:
@@ -183,7 +221,7 @@ def _conclude(
     found: Gain,
     interval: Interval,
     log: Trajectories,
-    policy: Policy,
+    limits: list[Limit],
     flattery: Optimism | None = None,
 ) -> Estimate:
     panel = found.panel
@@ -201,18 +239,21 @@ def _conclude(
     gain, low, high = own = ends_of(found, interval)
     level = float((log.step_weights(panel.experience.horizon) * log.team_rewards).sum())
     rewards = panel.experience.rewards[panel.kept]
+    if is_mixed := not panel.usual.all():
+        level = panel.experience.unit * float(panel.weights @ rewards)
     scatter = Term(panel.rows, panel.weights, rewards - group_means(rewards, found.steps))
     margin = panel.experience.unit * clustered(panel, [scatter]).margin
     down, up = (math.hypot(end - gain, margin) for end in (low, high))
     verdict = "better" if low > 0 else "worse" if high < 0 else "unknown"
     sign, unit = (-1, "cost") if log.labels.cost else (1, "return")
-    ends, failed = sorted(sign * end for end in (low, high)), filter(None, interval.checks.values())
+    failed = filter(None, interval.checks.values())
     reason = (
-        f"The policy changes the {unit} by {sign * gain:+.3g}{' a step' * log.ongoing} "
-        f"(90% interval {ends[0]:+.3g} to {ends[1]:+.3g}). "
+        f"The policy changes the {unit} by {plain(sign * gain, signed=True)}"
+        f"{' a step' * log.ongoing} (90% interval {between(sign * low, sign * high, signed=True)})"
+        + f"{', against the rows that have no propensity' * is_mixed}. "
         + "".join(f"The interval is wider because {finding}. " for finding in failed)
-        + (ASSUMPTION if log.propensities is None else RANDOMISED)
-        + UNCOUPLED * (policy.budget is not None and not panel.sees_teams)
+        + (RANDOMISED if panel.is_randomised else ASSUMPTION)
+        + UNCOUPLED * (found.opinions.rationed is not None and not panel.sees_teams)
     )
     return Estimate(
         level + gain,
@@ -228,7 +269,7 @@ def _conclude(
         checks={"late columns": None} | interval.checks,
         comparison=_comparison(found, gain),
         sensitivity=_sensitivity(found, max(low, -high)),
-        budgets=curves(found, own, ends_of, policy.budget.limits) if policy.budget else [],
+        budgets=curves(found, own, ends_of, limits),
     )
 
 
@@ -252,11 +293,12 @@ def _comparison(found: Gain, gain: float) -> dict[str, Any]:
         "from_targeting": unit * (found.at_once - implied),
         "from_later_steps": unit * (found.modelled - found.at_once),
         "from_corrections": gain - unit * found.modelled,
+        "shares": context.lasting_shares(found),
     }
 
 
 def _sensitivity(found: Gain, clearance: float) -> dict[str, Any] | None:
-    if clearance <= 0 or found.panel.propensities is not None:
+    if clearance <= 0 or found.panel.is_randomised:
         return None
     needed = context.robustness(found, clearance / found.panel.experience.unit)
     strongest = context.strongest_column(found)

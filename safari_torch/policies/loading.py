@@ -19,6 +19,7 @@ from safari_torch.policies import (  # noqa: F401, for their tags
     network,
     network_amounts,
     reactive,
+    rules,
     team_amounts,
 )
 from safari_torch.policies.format_1.migration import migrate

@@ -107,7 +107,7 @@ class Policy(Part):
         if self.budget is not None:
             advice, wishes = self.wish(observations, step, **seen)
             return like(observations, wishes.draw(generator)[0].view_as(advice.unfamiliar))
-        chances = self._advise(observations, step, seen).probabilities
+        chances = self.deliberate(observations, step, **seen)[0].probabilities
         # A greedy policy draws nothing, so it leaves the caller's random state alone.
         certain = bool(((chances == 0) | (chances == 1)).all())
         choose = allocate_shares if allocate else draw
@@ -182,7 +182,7 @@ class Policy(Part):
 
     def advise(self, observations: Any, step: int | None = None, **seen: Unpack[Seen]) -> Advice:
         """The probabilities, Q̂ and Γ in one pass, and which agents are far from the log."""
-        found = self._advise(observations, step, seen)
+        found = self.deliberate(observations, step, **seen)[0]
         return Advice(*(like(observations, part) for part in found))
 
     def forward(self, observations: Any, step: int | None = None, **masks: Any) -> Any:
@@ -251,11 +251,15 @@ class Policy(Part):
             self.budget, preference.view(shape), present.reshape(shape[:2]), split
         )
 
-    def _advise(self, observations: Any, step: Any, seen: Seen) -> Advice:
+    def deliberate(
+        self, observations: Any, step: Any, **seen: Unpack[Seen]
+    ) -> tuple[Advice, Tensor]:
+        """The advice as tensors, and the preferences behind it, before any budget."""
         if self.budget is None:
-            return self._consult(observations, step, seen)[0]
+            return self._consult(observations, step, seen)[:2]
         advice, wishes = self.wish(observations, step, **seen)
-        return advice._replace(probabilities=wishes.chances().view_as(advice.q))
+        chances, preference = (x.view_as(advice.q) for x in (wishes.chances(), wishes.preference))
+        return advice._replace(probabilities=chances), preference
 
     @torch.no_grad()
     def _consult(self, observations: Any, step: Any, seen: Seen) -> tuple[Advice, Tensor, Tensor]:

@@ -23,7 +23,7 @@ from safari_torch.runtime.parts import Part
 if TYPE_CHECKING:
     from safari_torch.policies.policy import Policy
 
-FORMAT, FORMAT_VERSION = "safari-torch policy", 5
+FORMAT, FORMAT_VERSION = "safari-torch policy", 6
 TENSORS = "policy.safetensors"
 
 

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from safari_torch.reporting.overview import printable
+from safari_torch.reporting.text import printable
 
 STYLE: Any = {
     "text.parse_math": False,
@@ -22,6 +22,7 @@ STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-12, 12),
 }
 MOST_NAMED, MOST_AMOUNTS, LONGEST_LABEL = 10, 3, 40
 
@@ -99,7 +100,7 @@ def amounts_chart(profile: dict[str, Any], names: Sequence[str]) -> str:
 
 def _draw_doubt(axes: Axes, profile: dict[str, Any]) -> None:
     axes.plot(profile["centres"], profile["uncertainty"], "o-", color="#444", markersize=3)
-    axes.set(xlabel=short(profile["name"]), title="Uncertainty Γ", ylim=(0, None))
+    axes.set(xlabel=short(profile["name"]), title="Uncertainty", ylim=(0, None))
     axes.locator_params("x", nbins=5)
 
 
@@ -120,14 +121,3 @@ def budget_chart(curve: dict[str, Any], sign: int, unit: str) -> str:
             axes.xaxis.set_major_formatter(PercentFormatter(1))
 
     return chart(draw)
-
-
-def interval_chart(logged: float, value: float, low: float, high: float, unit: str) -> str:
-    def draw(axes: Axes) -> None:
-        axes.hlines(0, low, high, linewidth=5, color="C0", alpha=0.4)
-        axes.plot([value], [0], "o", color="C0")
-        axes.plot([logged], [1], "o", color="#444")
-        axes.axvline(logged, color="#444", linestyle=":", linewidth=1)
-        axes.set(yticks=[0, 1], yticklabels=["policy", "log"], ylim=(-0.6, 1.6), xlabel=unit)
-
-    return chart(draw, height=1.4)

@@ -2,51 +2,29 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from safari_torch.data.excerpt import excerpt
 from safari_torch.data.trajectories import Trajectories
-from safari_torch.evaluation.verdict.populations import for_log, populations
-from safari_torch.policies.exact import ExactPlan
-from safari_torch.policies.policy import Policy
+from safari_torch.evaluation.consulted import Consulted
+from safari_torch.policies.rules import Rule
 from safari_torch.reporting.overview import bins, reading
-from safari_torch.runtime.seeding import stream
 
 FORMAT_VERSION = 1
-MOVES, EXACT_MOVES, FEATURES = 60_000, 4_000, 6
-CLEARLY = 0.1  # Of an amount's deviation in the log
+FEATURES = 6
+CLEARLY, NEAR = 0.1, 0.25  # Of an amount's deviation in the log
 
 
-def compare(policy: Policy, log: Trajectories) -> dict[str, Any]:
-    """The contents of `comparison.json`, from a sample of the logged populations."""
-    read, names = reading(log), log.labels.features
-    if policy.senses is not None:
-        policy, log = policy.on(excerpt(log, 8 * MOVES, policy.deadline, 0))
-    policy, teams = for_log(policy, log), log.active[:, : policy.horizon].nonzero()
-    most = (EXACT_MOVES if isinstance(policy, ExactPlan) else MOVES) / log.head_count
-    teams = teams[torch.randperm(len(teams), generator=stream(0, "comparison"))[: int(most) + 1]]
-    steps, parts = teams[:, 1] * (policy.horizon is not None), []
-    for step in steps.unique().tolist():
-        at = tuple(teams[steps == step].T)
-        acted = log.acted[at]
-        states, present, legal = populations(policy, log, at, acted)
-        advice = policy.advise(states, step, present=present, legal=legal)
-        answers = (part.reshape(*acted.shape, *part.shape[2:]) for part in advice)
-        found = (at[1][:, None].expand_as(acted), log.observations[at], log.actions[at], *answers)
-        parts.append([values[acted].cpu() for values in found])
-    frames, states, actions, chances, _, doubt, unfamiliar = map(
-        torch.cat, zip(*parts, strict=True)
-    )
+def compare(sample: Consulted, log: Trajectories) -> dict[str, Any]:
+    """The contents of `comparison.json`."""
+    names, frames, states = log.labels.features, sample.places[:, 1], sample.states
+    logged, chances, doubt = _codes(sample), sample.chosen, sample.uncertainty[:, None]
     if log.has_amounts:  # `chances` are then the policy's amounts.
-        logged, doubt = actions.double(), doubt[:, None]
         units = logged.std(0, correction=0).clamp_min(1e-30)
         summary: dict[str, Any] = {"amounts": _shifts(logged, chances, units)}
     else:
-        logged = one_hot(actions, log.n_actions).double()
-        doubt, units = (chances * doubt).sum(1, keepdim=True), logged.new_ones(())
-        summary = {"changes": (logged.T @ chances / len(actions)).tolist()}
+        units = logged.new_ones(())
+        summary = {"changes": (logged.T @ chances / len(logged)).tolist()}
 
     def profile(name: str, values: Tensor) -> dict[str, Any]:
         found, centres = bins(values)
@@ -72,13 +50,67 @@ def compare(policy: Policy, log: Trajectories) -> dict[str, Any]:
     features = map(profile, names, states.T[: len(names)], strict=True)
     return {
         "format_version": FORMAT_VERSION,
-        "reading": read,
+        "reading": reading(log),
+        "sampled": len(logged) / int(log.heads.sum()),
         "actions": log.labels.actions,
         **summary,
-        "unfamiliar": float(unfamiliar.double().mean()),
+        "unfamiliar": float(sample.unfamiliar.double().mean()),
         "by_step": profile("step", frames),
         "by_feature": sorted(features, key=lambda found: -found["contrast"])[:FEATURES],
     }
+
+
+def changes(sample: Consulted, log: Trajectories) -> dict[str, Any]:
+    """Each action's share or mean under today's rule and under the policy, in today's states."""
+    logged, chosen = _codes(sample)[sample.is_usual], sample.chosen[sample.is_usual]
+    found = {
+        "actions": log.labels.actions,
+        "now": logged.mean(0).tolist(),
+        "then": chosen.mean(0).tolist(),
+    }
+    return (
+        found
+        if log.has_amounts
+        else found | {"differs": 1 - float((logged * chosen).sum(1).mean())}
+    )
+
+
+def imitation(rule: Rule, sample: Consulted, own: Consulted) -> dict[str, Any]:
+    """A rule's lines, and how its `own` choices compare with the policy's in the same moves."""
+    logged, names, has_amounts = _codes(sample), rule.labels.actions, sample.actions.ndim == 2
+    units = logged.std(0, correction=0).clamp_min(1e-30) if has_amounts else 1.0
+    firsts = rule.cpu().lines.first(sample.states.double(), sample.places[:, 1:2])
+    lines = []
+    for at, (condition, action) in enumerate(rule.words()):
+        rows = (firsts == at) & sample.is_usual
+        now, then = (x[rows].mean(0).nan_to_num(0) for x in (logged, sample.chosen))
+        change = ((then - now) / units).abs() if has_amounts else then - now
+        main, keys = (
+            int(change.argmax()),
+            ("before", "after") if has_amounts else ("today", "policy"),
+        )
+        lines.append(
+            {
+                "condition": condition,
+                "action": action,
+                "share": float(rows.sum() / sample.is_usual.sum()),
+            }
+            | {"main": names[main], "change": float(change[main])}
+            | dict(zip(keys, (float(now[main]), float(then[main])), strict=True))
+        )
+    agrees = own.chosen.minimum(sample.chosen).sum(1)
+    if has_amounts:
+        agrees = ((own.chosen - sample.chosen).abs() <= NEAR * units).all(1).double()
+    return {
+        "lines": lines,
+        "agreement": float(agrees.mean()),
+        "has_budget": rule.budget is not None,
+    }
+
+
+def _codes(sample: Consulted) -> Tensor:
+    actions = sample.actions
+    return (actions if actions.ndim == 2 else one_hot(actions, sample.chosen.shape[1])).double()
 
 
 def _shifts(logged: Tensor, chosen: Tensor, spreads: Tensor) -> dict[str, list[float]]:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from safari_torch.runtime.numbers import between, plain
+
 SHOWN_ACTIONS = 4
 PARTS = {
     "from_targeting": "choosing for whom",
@@ -19,7 +21,9 @@ def evidence(found: dict[str, Any], totals: dict[str, Any]) -> list[tuple[str, s
     if found["gain_percent"] is not None:
         change.append(f"{sign * found['gain_percent']:+.1f}%")
     if found["population_gain"] is not None:
-        change.append(f"{sign * found['population_gain']:+.5g}{per} for all agents together")
+        change.append(
+            f"{plain(sign * found['population_gain'], 4, signed=True)}{per} for all agents together"
+        )
     passed = [name for name, finding in found["checks"].items() if finding is None]
     return [
         ("change", ", or ".join(change)),
@@ -37,32 +41,30 @@ def worth(curve: dict[str, Any], sign: int, unit: str) -> str:
     text = f"a spend of {size}" if curve["is_purse"] else f"{curve['limit']!r} for {size}"
     if (more := curve["one_more"]) is None:
         return text
-    low, high = sorted((sign * more["low"], sign * more["high"]))
-    return (
-        f"{text}; each one more changes the total {unit} by {sign * more['value']:+.3g} "
-        f"(90% interval {low:+.3g} to {high:+.3g})"
-    )
+    return f"{text}; each one more changes the total {unit} by {_signed(more, 'value', sign)}"
 
 
-def _comparison(plain: dict[str, Any], sign: int, unit: str) -> list[tuple[str, str]]:
+def _signed(figures: dict[str, float], key: str, sign: int) -> str:
+    ends = between(sign * figures["low"], sign * figures["high"], signed=True)
+    return f"{plain(sign * figures[key], signed=True)} (90% interval {ends})"
+
+
+def _comparison(found: dict[str, Any], sign: int, unit: str) -> list[tuple[str, str]]:
     lines = []
-    for row in plain["actions"][:SHOWN_ACTIONS]:
-        low, high = sorted((sign * row["low"], sign * row["high"]))
-        change = f"{row['action']!r} in place of {plain['against']!r}"
-        if plain["against"] is None:
+    for row in found["actions"][:SHOWN_ACTIONS]:
+        change = f"{row['action']!r} in place of {found['against']!r}"
+        if found["against"] is None:
             change = f"raising {row['action']!r} by 1"
-        lines.append(
-            f"{change} changes the next {unit} by "
-            f"{sign * row['difference']:+.3g} (90% interval {low:+.3g} to {high:+.3g})"
-        )
-    whole = sum(abs(plain[key]) for key in ("from_mix", *PARTS))
+        lines.append(f"{change} changes the next {unit} by {_signed(row, 'difference', sign)}")
+    whole = sum(abs(found[key]) for key in ("from_mix", *PARTS))
     more = [
-        f"{sign * plain[key]:+.3g} from {name}"
+        f"{plain(sign * found[key], signed=True)} from {name}"
         for key, name in PARTS.items()
-        if abs(plain[key]) > whole / 100
+        if abs(found[key]) > whole / 100
     ]
     lines.append(
-        f"by that alone the policy's mix of actions gives {sign * plain['from_mix']:+.3g}"
+        "by that alone the policy's mix of actions gives "
+        + plain(sign * found["from_mix"], signed=True)
         + f"; the estimate adds {', and '.join(more)}" * bool(more)
     )
     return [("compared" if at == 0 else "", line) for at, line in enumerate(lines)]

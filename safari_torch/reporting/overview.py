@@ -9,6 +9,7 @@ from torch import Tensor
 from safari_torch.data.checks import frame_blocks
 from safari_torch.data.excerpt import excerpt
 from safari_torch.data.trajectories import Trajectories
+from safari_torch.reporting.text import aligned
 
 SAMPLE, BINS, WELL_SHOWN = 1 << 19, 16, 5
 SHOWN_ROWS, MANY_LABELS = 40, 24
@@ -19,11 +20,6 @@ class Sample(NamedTuple):
 
     states: Tensor  # [moves, features]
     actions: Tensor  # [moves], or [moves, amounts]
-
-
-def printable(text: str) -> str:
-    """Text that cannot steer a terminal or break a drawing."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def bins(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -63,10 +59,6 @@ def reading(log: Trajectories) -> list[tuple[str, str]]:
         hint = f"{log.n_actions} numbers are read as labels; for amounts, set data.columns.amounts"
         lines.append(("  note", hint))
     return lines + [("dropped", f"{log.dropped_rows} rows with gaps")] * bool(log.dropped_rows)
-
-
-def aligned(lines: list[tuple[str, str]]) -> str:
-    return "\n".join(printable(f"{name:<15} {text}") for name, text in lines if text)
 
 
 class Overview:

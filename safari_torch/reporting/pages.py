@@ -9,12 +9,17 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from safari_torch.reporting import charts
+from safari_torch.reporting.caveats import checks, thin_places
+from safari_torch.reporting.decision import decision, for_whom, gain, shifts
 from safari_torch.reporting.evidence import worth
 from safari_torch.reporting.overview import Overview
 from safari_torch.reporting.summary import VERDICTS, figures, fit_figures
+from safari_torch.reporting.units import Units
 from safari_torch.runtime.files import write_text
+from safari_torch.runtime.numbers import percent, plain
 
 PLOTTED_FEATURES, LISTED_CHANGES = 12, 12
+MARGIN = 14  # Percent of the interval's line, which keeps its labels on the page
 
 
 def write_page(template: str, path: Path, **contents: Any) -> None:
@@ -71,18 +76,13 @@ def write_log_page(overview: Overview, name: str, path: Path) -> None:
 def write_run_page(
     metrics: dict[str, Any], comparison: dict[str, Any], name: str, path: Path
 ) -> None:
-    found, actions = metrics["estimate"], comparison["actions"]
-    interval, budgets, has_amounts = None, [], "amounts" in comparison
-    if found and found["value"] is not None:
-        sign, unit = (-1, "cost") if metrics["totals"]["cost"] else (1, "return")
-        ends = (metrics["behaviour_return"], found["value"], found["low"], found["high"])
-        interval = charts.interval_chart(*(sign * end for end in ends), unit=unit)  # type: ignore[misc]
-        name_of = "cost" if sign < 0 else "reward"
-        change = f"change in {unit}" + " a step" * metrics["totals"]["per_step"]
-        budgets = [
-            (worth(curve, sign, name_of), charts.budget_chart(curve, sign, change))
-            for curve in found.get("budgets", [])
-        ]
+    found, actions, rule = metrics["estimate"], comparison["actions"], metrics.get("rule")
+    units, has_amounts = Units.of(metrics["totals"]), "amounts" in comparison
+    change = f"change in {units.noun} {units.each}"
+    budgets = [
+        (worth(curve, units.sign, units.noun), charts.budget_chart(curve, units.sign, change))
+        for curve in (found or {}).get("budgets", [])
+    ]
     tables = (_amount_tables if has_amounts else _label_tables)(comparison)
     chart = charts.amounts_chart if has_amounts else charts.profile_chart
     profiles = [*comparison["by_feature"], comparison["by_step"]]
@@ -90,11 +90,20 @@ def write_run_page(
         "run.html",
         path,
         title=name,
+        decision=decision(metrics),
         verdict=found and found["verdict"],
         headline=VERDICTS[found["verdict"]] if found else "no estimate was asked for",
         reason=found["reason"] if found else "",
+        gain=gain(metrics),
+        bar=gain(metrics) and _bar(found, units),
+        shifts=shifts(metrics.get("changes") or tables["overall"], found),
+        for_whom=for_whom(rule),
+        rule=rule,
+        rule_gain=rule and gain(metrics | {"estimate": rule["estimate"]}),
+        thin=thin_places(comparison),
+        checks=checks(found),
+        percent=percent,
         figures=figures(metrics),
-        interval=interval,
         budgets=budgets,
         unfamiliar=comparison["unfamiliar"],
         has_amounts=has_amounts,
@@ -108,26 +117,45 @@ def write_run_page(
     )
 
 
+def _bar(found: dict[str, Any], units: Units) -> dict[str, Any]:
+    """Where today's rule, the estimate and its ends stand, in percent of a line's width."""
+    middle, *ends = (
+        units.sign * found[key] * (units.agents or 1) for key in ("gain", "gain_low", "gain_high")
+    )
+    low, high = sorted(ends)
+    least, span = min(low, 0), max(high, 0) - min(low, 0) or 1
+    places = {"zero": 0, "middle": middle, "low": low, "high": high}
+    return {
+        name: round(MARGIN + (100 - 2 * MARGIN) * (x - least) / span, 2)
+        for name, x in places.items()
+    } | {
+        "label": plain(middle, signed=True),
+        "sides": ["better", "worse"][:: -units.sign],
+    }
+
+
 def _label_tables(comparison: dict[str, Any]) -> dict[str, Any]:
     actions, changes = comparison["actions"], np.array(comparison["changes"])
-    shares = zip(actions, changes.sum(1), changes.sum(0), strict=True)
     pairs = sorted(np.argwhere(changes > 0).tolist(), key=lambda pair: -changes[*pair])
     swaps = [(actions[a], actions[b], f"{changes[a, b]:.1%}") for a, b in pairs if a != b]
     return {
-        "differs": 1 - changes.trace(),
-        "shares": [
-            ("action", "log", "policy"),
-            *((a, f"{o:.1%}", f"{n:.1%}") for a, o, n in shares),
-        ],
+        "overall": {
+            "actions": actions,
+            "now": changes.sum(1),
+            "then": changes.sum(0),
+            "differs": 1 - changes.trace(),
+        },
         "swaps": [("the log chose", "the policy chooses", "of all moves"), *swaps[:LISTED_CHANGES]],
     }
 
 
 def _amount_tables(comparison: dict[str, Any]) -> dict[str, Any]:
-    columns = (comparison["amounts"][key] for key in ("log", "policy", "more", "less"))
+    amounts = comparison["amounts"]
+    columns = (amounts[key] for key in ("log", "policy", "more", "less"))
     rows = [
-        (name, f"{old:,.4g}", f"{new:,.4g}", f"{more:.1%}", f"{less:.1%}")
+        (name, plain(old, 4), plain(new, 4), f"{more:.1%}", f"{less:.1%}")
         for name, old, new, more, less in zip(comparison["actions"], *columns, strict=True)
     ]
     header = "amount", "log's mean", "policy's mean", "moves raised", "moves lowered"
-    return {"shares": [header, *rows], "swaps": []}
+    overall = {"actions": comparison["actions"], "now": amounts["log"], "then": amounts["policy"]}
+    return {"overall": overall, "shares": [header, *rows], "swaps": []}

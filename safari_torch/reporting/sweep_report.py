@@ -8,9 +8,9 @@ import pyarrow as pa
 from safari_torch.data.table.writing import write_table
 from safari_torch.reporting import charts
 from safari_torch.reporting.figures import Figure
-from safari_torch.reporting.overview import printable
 from safari_torch.reporting.pages import write_page
 from safari_torch.reporting.sweep import Sweep
+from safari_torch.reporting.text import printable
 from safari_torch.runtime.files import atomic
 
 HEIGHT = 4.2

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 RUN_SUBFOLDER = "policy"  # Where a run folder keeps its policy
+RULE_SUBFOLDER = "rule"  # And the short rule that imitates it
 STRUCTURE = "policy.json"  # Where a policy's folder describes it
 FAILURE = "error.txt"  # Where a job of a sweep says why it failed
 

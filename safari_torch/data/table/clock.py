@@ -40,16 +40,10 @@ def read_clock(
     Episodes share the earliest step if most of them start there, and otherwise count from their
     own first rows.
     """
-    texts = [re.sub(r"^(\d+),(\d+)$", r"\1.\2", text) for text in stamps.labels]
-    is_number = [bool(NUMBER.fullmatch(text)) for text in texts]
-    digits = all(DIGITS_OF_A_DATE.fullmatch(text) for text in texts)
-    numeric = all(is_number) and date_format is None and not digits
-    if numeric:
-        times, width = np.array(texts, np.float64), _numeric_period(period)
-    elif 2 * sum(is_number) > len(texts) and date_format is None and not digits:
-        raise LogError(f"column {column!r}: {texts[is_number.index(False)]!r} is not a number")
-    else:
-        times, width = _times(read_dates(texts, column, date_format), period)
+    found = read_stamps(stamps.labels, column, date_format)
+    numeric = isinstance(found, np.ndarray)
+    times, width = (found, _numeric_period(period)) if numeric else _times(list(found), period)
+    times = np.asarray(times)
     if not np.isfinite(times).all():
         raise LogError(f"column {column!r} holds an infinite step")
     if width is not None:
@@ -76,6 +70,28 @@ def read_clock(
     size = width or 1
     scale = [float(starts.min()) * size, float(unit) * size] if numeric and shared else None
     return Clock(steps.astype(np.int32)[rows], scale)
+
+
+def read_stamps(
+    labels: list[str], column: str, date_format: str | None
+) -> np.ndarray | list[datetime]:
+    """As numbers, or as dates."""
+    texts = [re.sub(r"^(\d+),(\d+)$", r"\1.\2", text) for text in labels]
+    is_number = [bool(NUMBER.fullmatch(text)) for text in texts]
+    if date_format is None and not all(DIGITS_OF_A_DATE.fullmatch(text) for text in texts):
+        if all(is_number):
+            return np.array(texts, np.float64)
+        if 2 * sum(is_number) > len(texts):
+            raise LogError(f"column {column!r}: {texts[is_number.index(False)]!r} is not a number")
+    return read_dates(texts, column, date_format)
+
+
+def instants(labels: list[str], date_format: str | None) -> np.ndarray:
+    """Numbers by which the steps of different tables can be compared."""
+    found = read_stamps(labels, "step", date_format)
+    if isinstance(found, np.ndarray):
+        return found
+    return np.array([date.replace(tzinfo=date.tzinfo or UTC).timestamp() for date in found])
 
 
 def _commonest(gaps: np.ndarray) -> float:

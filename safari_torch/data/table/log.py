@@ -10,13 +10,14 @@ import numpy as np
 
 from safari_torch.data.checks import MAX_ACTIONS, check_size
 from safari_torch.data.labels import Labels
+from safari_torch.data.names import Names
 from safari_torch.data.table.clock import read_clock
 from safari_torch.data.table.edges import Edges
 from safari_torch.data.table.legal import read_legal
 from safari_torch.data.table.options import TableOptions
 from safari_torch.data.table.roles import PAY
 from safari_torch.data.table.rows import Rows, too_many_actions
-from safari_torch.data.table.text import EMPTY, NUMBER, Coded, ranked
+from safari_torch.data.table.text import EMPTY, NUMBER, Coded, TextColumn, ranked
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.runtime.errors import LogError, require
 
@@ -75,6 +76,7 @@ class Assembly:
         )
         log.roles, log.dropped_rows = rows.roles.describe(rows.header), rows.dropped
         log.origin = partial(_origin, self.slots, self.shape, rows.numbering())
+        log.names = self._names()
         return log
 
     def arrays(self) -> dict[str, Any]:
@@ -119,6 +121,22 @@ class Assembly:
     @property
     def _width(self) -> int:
         return sum(len(labels or "x") for labels in self.state.values())
+
+    def _names(self) -> Callable[[], Names]:
+        """The ids of rows that stand alone are many, so they are sorted only when asked for."""
+        rows, (episodes, frames, agents) = self.rows, self.shape
+        if rows.options.one_step:
+            return partial(
+                _rows_names, rows.text("agent") if "agent" in rows.single else None, episodes
+            )
+        seats, stamps = np.full((episodes, agents), EMPTY), np.full((episodes, frames), EMPTY)
+        teams, order = self.slots // agents, np.empty(episodes, np.int64)
+        seats[self.episodes.codes, self.slots % agents] = self.agents.codes
+        stamps.flat[teams] = self.stamps.codes
+        starts = np.flatnonzero(np.diff(self.episodes.codes, prepend=EMPTY))
+        order[self.episodes.codes[starts][::-1]] = starts[::-1]
+        labels = self.episodes.labels * ("episode" in rows.single), self.agents.labels
+        return partial(Names, *labels, self.stamps.labels, seats, stamps, order)
 
     def _types(self) -> np.ndarray | None:
         if self.rows.types is None:
@@ -259,6 +277,11 @@ class Assembly:
         if bad.any():
             row = int(bad.argmax())
             raise LogError(f"{self.rows.place(row)}: {self._who(row)} {fault}")
+
+
+def _rows_names(ids: TextColumn | None, count: int) -> Names:
+    codes, labels = ids.labelled() if ids else (np.full(count, EMPTY), [])
+    return Names([], labels, [], codes[:, None], np.full((count, 1), EMPTY), np.arange(count))
 
 
 def _origin(

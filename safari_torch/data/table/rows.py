@@ -259,13 +259,13 @@ class Rows:
 
     def _faults(self, empty: dict[int, np.ndarray], kept: np.ndarray) -> dict[int, np.ndarray]:
         """By column, the empty cells that should not be. A final observation needs no action."""
-        needed: dict[int, Any] = {at: kept for at in empty if at != self.single.get("terminated")}
+        optional = self.single.get("terminated"), self.single.get("propensity")
+        needed: dict[int, Any] = {at: kept for at in empty if at not in optional}
         if "action" in self.single:
             (paid,) = (role for role in PAY if role in self.single)
             actions, pay = self._places("action"), self.single[paid]
             acts = kept & ~np.logical_and.reduce([empty[at] for at in actions])
-            chances = [self.single["propensity"]] if "propensity" in self.single else []
-            needed |= dict.fromkeys(self.roles.legal + chances, acts)
+            needed |= dict.fromkeys(self.roles.legal, acts)
             needed |= dict.fromkeys(actions, acts | (kept & ~empty[pay])) | {pay: acts}
             if paid == "team_reward":  # One row of a step may carry it for all.
                 del needed[pay]

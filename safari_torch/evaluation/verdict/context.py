@@ -51,6 +51,17 @@ def plain_comparison(gain: Gain) -> tuple[list[Difference], float]:
     return differences, float(gain.targets.sum(0) @ weights[: len(features)])
 
 
+def lasting_shares(gain: Gain) -> list[float] | None:
+    """Each action's share once the policy has changed the states, if it does."""
+    panel, logged = gain.panel, gain.opinions.logged.double()
+    if panel.log.has_amounts or panel.is_episodic or not gain.looks_ahead:
+        return None
+    if logged.shape[1] > MOST_COMPARED:
+        return None
+    shares = panel.weights @ logged + logged.new_tensor([*map(gain.change_in, logged.T)])
+    return (shares.relu() / shares.relu().sum()).tolist()
+
+
 def robustness(gain: Gain, clearance: float) -> float:
     """Cinelli and Hazlett's robustness value, for an interval that clears 0 by `clearance`.
 

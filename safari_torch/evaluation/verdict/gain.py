@@ -211,10 +211,10 @@ class Gain:
     def _by_propensities(self) -> list[Term]:
         """The residuals, weighted by the part of `π / p - 1` that the features cannot express."""
         panel, rewards, fit = self.panel, self.rewards, self.transition
-        if panel.propensities is None:
+        if panel.propensities is None or not panel.is_randomised:
             return []
         chances = self.opinions.chances.flatten(0, 1)[panel.slot, panel.action]
-        weights = paid = panel.weights * (chances / panel.propensities - 1)
+        weights = paid = panel.weights * (chances / panel.propensities - 1).nan_to_num(0)
         if not panel.own_rewards:
             heads = panel.experience.acted.sum(-1).flatten()
             paid = heads.double().zero_().index_add_(0, panel.team, weights).mul_(heads)[heads > 0]
@@ -245,15 +245,46 @@ class Gain:
         ahead = self.transition.solve(self.transition.moment, features) * features
         return self.targets, self.rewards.weights(features), ahead
 
+    @property
+    def path(self) -> Tensor:
+        """`[steps]`: the gain in each step after an ongoing log's agents take up the policy."""
+        targets, weights, ahead = self._model(self.used)
+        if not self.rewards.carries:
+            return self._gains(targets, weights, ahead).cumsum(0)
+        carry = weights[self.rewards.lagged.stop].clamp(0, 1)
+        return self.modelled * (1 - carry ** torch.arange(1, self.long_run, device=carry.device))
+
+    def change_in(self, values: Tensor) -> float:
+        """As the gain, of any `values` `[N]` of the moves in place of their rewards."""
+        fit, panel = self.transition, self.panel
+        weights = fit.solve(fit.inputs.T @ values[panel.known])
+        targets, _, ahead = self._model(self.everything)
+        return float(self._summed(self._shifts(targets, ahead) @ weights))
+
     def _value(self, targets: Tensor, weights: Tensor, ahead: Tensor) -> Tensor:
-        rewards, is_episodic = self.rewards, self.panel.is_episodic
+        return self._summed(self._gains(targets, weights, ahead))
+
+    def _summed(self, gains: Tensor) -> Tensor:
+        if self.panel.is_episodic:
+            return gains.sum()
+        # Fading out over the long run settles the cycles that a periodic task sets off.
+        left = self.long_run - torch.arange(len(gains), device=gains.device)
+        return gains @ (2 * left / self.long_run).clamp_max(1).double()
+
+    def _shifts(self, targets: Tensor, ahead: Tensor) -> Tensor:
+        """`[steps, D]`: the change in the mean features, by step or by time since an action."""
+        is_episodic = self.panel.is_episodic
         steps = len(targets) if is_episodic else self.long_run
         shifts, ahead = [targets[0]], ahead @ self.unfixed if self.looks_ahead else 0 * ahead
         if self.looks_ahead and not is_episodic:  # Bounded features cannot grow for ever.
             ahead = ahead - _growth(ahead.detach())
         for step in range(1, steps if is_episodic or self.looks_ahead else 1):
             shifts.append(shifts[-1] @ ahead + (targets[step] if is_episodic else 0))
-        shift = torch.stack(shifts)
+        return torch.stack(shifts)
+
+    def _gains(self, targets: Tensor, weights: Tensor, ahead: Tensor) -> Tensor:
+        rewards, shift = self.rewards, self._shifts(targets, ahead)
+        steps = len(targets) if self.panel.is_episodic else self.long_run
         left = steps - torch.arange(len(shift), device=shift.device)
         gains = shift @ weights[: shift.shape[1]]
         if self.capacity is not None:
@@ -265,8 +296,7 @@ class Gain:
             lasts = lasts.cumsum(0)
             later = shift[:, rewards.columns[rewards.lagged]] @ weights[rewards.lagged]
             gains = lasts[left] * gains + lasts[left - 1] * later
-        # Fading out over the long run settles the cycles that a periodic task sets off.
-        return gains.sum() if is_episodic else gains @ (2 * left / steps).clamp_max(1).double()
+        return gains
 
 
 def _growth(matrix: Tensor) -> Tensor:

@@ -119,7 +119,7 @@ class Interval:
 
     def _check_causes(self, found: Gain) -> None:
         self.checks |= dict.fromkeys(("earlier rewards", "hidden causes"))
-        if found.panel.propensities is not None:
+        if found.panel.is_randomised:
             return
         unit = found.panel.experience.unit
         if not found.rewards.carries and (effect := unit * earlier_effect(found)):

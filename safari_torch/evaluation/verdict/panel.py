@@ -12,7 +12,8 @@ from safari_torch.policies.policy import Policy
 from safari_torch.runtime.monitor import Monitor
 from safari_torch.runtime.seeding import derive_seed, stream
 
-FEWEST_UNITS = 8
+FEWEST_UNITS, FEWEST_REWARDS = 8, 60
+RARE = 0.02
 FOLDS = 5
 MOST_MOVES, MOST_ROWS = 1_000_000, 70_000  # In all its teams, and taken one by one
 MOST_COPIED = 4e8  # Bytes
@@ -84,12 +85,35 @@ class Panel:
         heads, shown = experience.acted.sum(-1), self.kept.sum(-1).clamp_min(1)
         # These sum any figure of the moves to the team's return.
         self.weights = (weights * heads / shown / experience.head_count)[step, episode]
+        self.usual = self._usual_rows()
+        if not self.usual.all():
+            steps = step * self.is_episodic
+            whole, usual = (group_sums(self.weights * x, steps) for x in (1, self.usual))
+            self.weights = self.weights * self.usual * (whole / usual)[steps]
         self.paid, self.rewards = self.rows, experience.rewards[self.kept]
         self.paid_before = self.before if self.own_rewards else _before(experience.active)
         if not self.own_rewards:
             step, episode = experience.active.nonzero().unbind(1)
             self.paid = Units(step, episode, episode)
             self.rewards = (experience.rewards.sum(-1) / heads)[experience.active]
+
+    def _usual_rows(self) -> Tensor:
+        """`[N]`: those of the rule that the policy is compared with.
+
+        Where only some rows have propensities, those come from a trial or from exploring, and
+        the others show today's rule.
+        """
+        every, steps = torch.ones_like(self.known), self.rows.step * self.is_episodic
+        if self.propensities is None:
+            return every
+        unknown = self.propensities.isnan()
+        shown = group_means(unknown.double(), steps)
+        return unknown if unknown.sum() >= FEWEST_REWARDS and shown.min() > RARE else every
+
+    @property
+    def is_randomised(self) -> bool:
+        """Whether the propensities of the usual rows are known."""
+        return self.propensities is not None and bool((self.propensities[self.usual] > 0).any())
 
     @property
     def compares_periods(self) -> bool:

@@ -33,10 +33,13 @@ def hidden_odds(gain: Gain) -> float:
     record, an agent's level takes care of those that never pass.
     """
     panel = gain.panel
-    follows, actions = panel.before >= 0, common_actions(panel)
+    follows, actions = (
+        (panel.before >= 0) & panel.usual,
+        common_actions(panel) * panel.usual[:, None],
+    )
     if not follows.any():
         return 0.0
-    states = gain.sieve.states.flatten(0, 1)[panel.slot].double()
+    states = gain.sieve.states.flatten(0, 1)[panel.slot].double() * panel.usual[:, None]
     surprises = actions - states @ least_squares(states, actions)
     if panel.is_episodic and panel.experience.head_count >= 2:  # A whole team's habit is harmless.
         actions, surprises = (x - group_means(x, panel.team) for x in (actions, surprises))
@@ -64,11 +67,11 @@ def misfit_propensities(panel: Panel) -> bool:
     if panel.propensities is None:
         return False
     weights = (1 / panel.propensities.double()).clamp_max(HEAVIEST)
-    even = torch.full_like(weights, 1 / len(weights))
+    even = (weights > 0) / (weights > 0).sum().clamp_min(1).double()
     for action in panel.action.bincount().argsort(descending=True)[:MOST_ACTIONS]:
-        excess = weights * (panel.action == action) - 1
-        error = clustered(panel, [Term(panel.rows, even, excess - excess.mean())])
-        if excess.mean() > max(5 * MATERIAL, error.reach(1000)):
+        excess = (weights * (panel.action == action) - 1).nan_to_num(0)
+        error = clustered(panel, [Term(panel.rows, even, excess - even @ excess)])
+        if even @ excess > max(5 * MATERIAL, error.reach(1000)):
             return True
     return False
 

@@ -107,7 +107,7 @@ class Critic:
         """
         assert self.experience.propensities is not None
         ratios = self.experience.of_moves(self.described.usual) / self.experience.propensities
-        excess = ratios.float().clamp_max(1 / CONSTANTS.material) - 1
+        excess = ratios.float().nan_to_num(1).clamp_max(1 / CONSTANTS.material) - 1
         return targets + excess * regression.residuals(targets, fit, slice(None))
 
     def at_step(self, weights: Tensor, step: int | None) -> Tensor:

@@ -1,0 +1,1 @@
+"""A short rule that imitates a policy."""

@@ -1,0 +1,1 @@
+"""Planning, drawing and reading a randomised trial of a policy."""
