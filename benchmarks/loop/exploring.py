@@ -26,7 +26,7 @@ PAIRS = {
 
 
 def run(name, seed):
-    """For each kind: the decisions until a right verdict, and what each decision of exploring cost."""
+    """For each kind: the decisions until a right verdict, and what exploring cost in each."""
     task = PAIRS[name](seed)
     first, learner = task.horizon, Safari(seed=seed)
     log = _played(task, seed, None, None, first, first)

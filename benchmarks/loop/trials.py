@@ -23,7 +23,7 @@ PAIRS = [name for name, pair in pairs.PAIRS.items() if pair.is_table and "10,000
 
 
 def run(name, seed):
-    """The plan is for the true gain. In the trials with no effect, both groups keep today's rule."""
+    """The plan is for the true gain. For no effect, both groups keep today's rule."""
     sitting = Sitting(pairs.PAIRS[name], seed)
     policy, log = ours.policy(sitting, "default"), sitting.log
     truth = true_gain(sitting, policy, None)
@@ -44,7 +44,7 @@ def run(name, seed):
 
 
 def _trials(sitting, policy, noise, plan, is_real):
-    """Each follows a new population through an earlier log and the trial. Gives a win and a gain."""
+    """Whether each wins, and its gain. Each has a new population, and an earlier log of it."""
     logged, draws = sitting.log.n_steps, []
     task, random = _longer(sitting, logged + plan.steps), np.random.default_rng(sitting.seed)
     habit, masks = task.logging_policy(sitting.pair.log), []

@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from safari_torch.data.names import Names
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.evaluation.estimate import Judgement
 from safari_torch.evaluation.verdict.panel import FEWEST_UNITS
+from safari_torch.learners.safari.cleaning import tame_rewards
 from safari_torch.policies.policy import Policy
+from safari_torch.runtime.monitor import Monitor
 from safari_torch.trials.ledger import Ledger, names_of
 from safari_torch.trials.outcomes import Outcomes, by_blocks, over_time, whole
 
@@ -24,14 +27,20 @@ def is_timed(log: Trajectories) -> bool:
 
 def survey(log: Trajectories, policy: Policy, judgement: Judgement | None = None) -> dict[str, Any]:
     """The contents of a run's `noise.json`, from the end of a large log."""
+    names, log = names_of(log) if is_timed(log) else None, tame_rewards(log, Monitor())
     has_own = log.rewards.ndim == 3 or log.n_agents == 1
     units = ["agents"] * has_own + ["episodes"] * (len(log) >= FEWEST_UNITS and log.n_agents > 1)
-    measure = _over_time if is_timed(log) else _whole
-    found = {unit: measure(log, unit, policy.deadline) for unit in units}
+    found = {
+        x: _over_time(log, x, names) if names else _whole(log, x, policy.deadline) for x in units
+    }
     if is_timed(log):
         found["periods"] = _by_blocks(log)
     model = judgement and judgement.model
-    path = model.path * model.panel.experience.unit if model and is_timed(log) else torch.zeros(1)
+    path = torch.zeros(1, device="cpu")
+    if model and is_timed(log):
+        model = model.prolonged() if model.panel.experience.agents_end else model
+        path = model.path * model.panel.experience.unit
+    lasting = path[len(path) // 2 :].mean()
     return {
         "format_version": FORMAT_VERSION,
         "is_timed": is_timed(log),
@@ -39,7 +48,8 @@ def survey(log: Trajectories, policy: Policy, judgement: Judgement | None = None
         "head_count": log.head_count,
         "steps": log.longest_episode,
         "coupling": _coupling(log, policy, judgement),
-        "delays": (path - path[len(path) // 2 :].mean()).tolist(),
+        "gain": float(lasting),
+        "delays": (path - lasting).tolist(),
         "units": {unit: figures for unit, figures in found.items() if figures},
     }
 
@@ -69,7 +79,7 @@ def _recent(log: Trajectories, unit: str) -> Ledger:
     return Ledger.of(log, unit, slice(max(0, log.longest_episode - steps), log.longest_episode))
 
 
-def _over_time(log: Trajectories, unit: str, _: int | None) -> dict[str, Any] | None:
+def _over_time(log: Trajectories, unit: str, names: Names) -> dict[str, Any] | None:
     """Windows of the log stand for trials, and the rest of it for the log before them.
 
     A mean over k steps, less β times one over T others, varies by `spread · (1 / k + β / T)`.
@@ -82,17 +92,21 @@ def _over_time(log: Trajectories, unit: str, _: int | None) -> dict[str, Any] | 
         for at in (slice(start, start + length) for start in _starts(steps - length)):
             window = ledger.at(slice(None), at)
             if window.there.any():
-                levels = (sums - leads[:, at].sum(1)) / (counts - window.there.sum(1)).clip(1)
+                near = slice(max(0, at.start - length // 4), at.stop + length // 4)
+                others = counts - ledger.there[:, near].sum(1)
+                levels = (sums - leads[:, near].sum(1)) / others.clip(1)
                 outcomes = over_time(window, 0, levels)
                 variance, slope = outcomes.noise()
                 found.append((variance * len(outcomes.values) / window.there.sum(0).mean(), slope))
         variance, slope = np.mean(found or [(math.nan, 0)], 0).tolist()
         slope = min(max(slope, 0), 1)
-        curve += [[length, variance / (1 / length + slope / (steps - length)), slope / steps]]
+        curve += [
+            [length, variance / (1 / length + slope / (steps - 1.25 * length)), slope / steps]
+        ]
     if not (curve := [point for point in curve if math.isfinite(point[1])]):
         return None
     levels = (float(f"{x:.5g}") for x in (sums / counts.clip(1)).tolist())
-    known = dict(zip(ledger.keys(names_of(log)), levels, strict=True))
+    known = dict(zip(ledger.keys(names), levels, strict=True))
     return {
         "count": float(ledger.there.sum(0)[ledger.there.any(0)].mean()),
         "curve": curve,

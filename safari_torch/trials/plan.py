@@ -11,7 +11,8 @@ from scipy.special import nctdtr, ndtr, ndtri, stdtrit
 from safari_torch.runtime.errors import SettingError, require
 
 POWER, FALSE_WINS = 0.8, 0.05
-FEWEST_UNITS, FEWEST_STEPS = 16, 4
+FEWEST_UNITS, FEWEST_STEPS = 16, 6
+MARGIN = 1.15  # On the variance, as a log shows that only roughly and too little costs most
 SETTLED = 0.2  # The most by which a step's gain may still differ from the lasting one
 LONGEST = 10  # Times the log
 FADING = 0.7  # Of the noise's growth, at each doubling past the lengths that the log shows
@@ -113,9 +114,15 @@ def _growing(first: int, last: int, grain: int = 1) -> Iterator[int]:
 class _Planner:
     def __init__(self, noise: dict[str, Any], unit: str, gain: float) -> None:
         self.noise, self.unit, self.gain, self.figures = noise, unit, gain, noise["units"][unit]
-        self.delays = delays = np.array(noise["delays"])
+        # A larger gain than the model's would take as long to come.
+        self.delays = delays = np.array(noise["delays"]) * max(
+            1, gain / (abs(noise["gain"]) or math.inf)
+        )
         late = (np.abs(delays[x : 2 * x + FEWEST_STEPS]).mean() for x in range(len(delays)))
         self.settle = next((at for at, x in enumerate(late) if x <= SETTLED * gain), len(delays))
+        if delays.any():  # Nor do the states settle sooner than their own noise fades.
+            lengths, spreads, _ = np.array(self.figures["curve"]).T
+            self.settle = max(self.settle, int(lengths[(spreads >= spreads.max() / 2).argmax()]))
 
     def options(self, size: int | None, steps: int | None) -> Iterator[Plan]:
         """The shortest first."""
@@ -149,7 +156,7 @@ class _Planner:
             each, delay = self.figures["variance"], 0.0
         else:
             end = plan.steps // (plan.size if plan.unit == "periods" else 1)
-            each = variance(self.figures, end - plan.settle)
+            each = MARGIN * variance(self.figures, end - plan.settle)
             delay = self.delays[plan.settle : end].sum() / (end - plan.settle)
         freedom = plan.size / 2 - 1 if plan.unit == "periods" else plan.size - 3
         error, bar = 2 * math.sqrt(each / plan.size), boundary(1, freedom)

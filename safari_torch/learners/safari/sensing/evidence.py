@@ -69,13 +69,15 @@ class Evidence:
         after = (episode, (step + 1).clamp_max(log.present.shape[1] - 1), seat)
         moved = sketch.linear(log.observations[after]) - sketch.linear(log.observations[self.rows])
         self._whole = torch.cat([paid, moved.where(log.present[after][:, None], 0)], 1)
-        self._seen = torch.cat([terms[:, 1 : 1 + sketch.axes.shape[1]], times, crowd, codes], 1)
+        seen = terms[:, 1 : 1 + sketch.axes.shape[1]], times, crowd, codes
+        self._seen = torch.cat([*seen, codes - self._within_teams(codes)], 1)
         self._settle()
 
     def sharpen(self, generator: torch.Generator) -> None:
-        """Control for what a network sees in the state too.
+        """Control for what a network makes of the state and of the team's actions too.
 
-        Where moves have little noise, any history would predict the fixed features' misfit.
+        Where moves have little noise, any history would predict the fixed features' misfit. It
+        also tells of the others' habits, which a new policy ends.
         """
         whole = _standard(self._whole - self._whole.mean(0))
         self.controls = torch.cat([self.controls, guesses(self._seen, whole, generator)], 1)
