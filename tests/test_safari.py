@@ -202,3 +202,14 @@ def test_holidays_that_bring_promotions_and_sales_are_not_their_effect():
     rewards = 4 * holidays - 0.5 * actions + torch.randn(1, 70, 40, generator=generator)
     policy = Safari(effort=0.01).fit(Trajectories(states, actions, rewards, ongoing=True))
     assert not policy.act(states[0]).any()
+
+
+@pytest.mark.parametrize("shape", [(2000, 1, 1), (1, 2000, 1), (200, 10, 1)])
+def test_an_agent_alone_gets_each_actions_plain_effect(shape):
+    generator, effects = seeded(), torch.tensor([0.0, 0.5, -10.0])
+    actions = torch.multinomial(torch.tensor([0.6, 0.35, 0.05]), 2000, True, generator=generator)
+    states, noise = torch.randn(2, *shape, generator=generator)
+    log = Trajectories(states[..., None], actions.view(shape), effects[actions].view(shape) + noise)
+    log = log.one_by_one() if shape[1] == 1 else log.but(ongoing=shape[0] == 1)
+    q = Safari(effort=0.01).fit(log).q_values(torch.zeros(1, 1), step=log.n_steps - 1)[0]
+    assert (q - q[0]).tolist() == pytest.approx(effects.tolist(), abs=0.4)

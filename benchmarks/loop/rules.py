@@ -11,6 +11,7 @@ from exam.sitting import Sitting
 
 SEEDS = (1, 2, 3)
 FEW_COLUMNS = ("orchard", "charging", "late orders", "market stalls", "ordered doses", "couriers")
+FEW_COLUMNS += ("budgets: mechanics", "senses: vans and bikes")
 PAIRS = [
     name
     for name, pair in pairs.PAIRS.items()

@@ -1,5 +1,6 @@
 """One population's actions, with any trial and any exploring."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -10,6 +11,7 @@ from safari_torch.embeddings.amounts import AmountScale
 from safari_torch.policies.amounts import AmountPolicy
 from safari_torch.policies.head import at_actions
 from safari_torch.policies.policy import Advice, Policy
+from safari_torch.policies.queries import read_query
 from safari_torch.policies.team import TeamPlan
 from safari_torch.runtime.errors import require
 from safari_torch.runtime.seeding import allocate as allocate_shares
@@ -50,11 +52,13 @@ class Chooser:
         states = states.to(policy.device)
         if isinstance(policy, AmountPolicy):
             return self._amounts(policy, states, step, seen, ours)
-        places = []
+        places, usual = [], partial(_usual, policy, states, step, seen)
         if policy.budget is None:
             advice = policy.advise(states, step, **seen)
             chances = advice.probabilities
-            chances = mixed(chances, self._detours(advice, ours)) if self.explore else chances
+            chances = (
+                mixed(chances, self._detours(advice, usual(), ours)) if self.explore else chances
+            )
             actions = self.draw(chances, self.generator)
             chance = at_actions(chances, actions)
         else:
@@ -69,18 +73,20 @@ class Chooser:
             if self.explore and ours.any():
                 priced = advice._replace(probabilities=chances, q=advice.q - charges(wishes))
                 actions, chance = within_budget(
-                    wishes, chances, self._detours(priced, ours), self.generator
+                    wishes, chances, self._detours(priced, usual(), ours), self.generator
                 )
         actions = actions.clamp_min(0)
         q, doubt = (at_actions(x, actions) for x in (advice.q, advice.uncertainty))
         return Chosen(actions, chance, q, doubt, advice.unfamiliar, *places)
 
-    def _detours(self, advice: Advice, ours: Tensor) -> Tensor:
+    def _detours(self, advice: Advice, usual: Tensor, ours: Tensor) -> Tensor:
         """None where the state is unfamiliar, as the policy cannot say what is bad there."""
         assert isinstance(self.policy, TeamPlan)
         chances, q, doubt, unfamiliar = (part[ours] for part in advice)
         is_open, found = q.isfinite() & ~unfamiliar[:, None], torch.zeros_like(advice.q)
-        found[ours] = detours(chances, q + doubt, doubt, is_open, self.explore, self.policy.unit)
+        found[ours] = detours(
+            chances, usual[ours], q + doubt, doubt, is_open, self.explore, self.policy.unit
+        )
         return found
 
     def _amounts(
@@ -106,9 +112,17 @@ class Chooser:
         chances, is_new = torch.zeros_like(q), (amounts != amounts[:, :1]).any(-1)
         chances[:, 0] = is_new[:, 0] = True
         advice = Advice(chances, q.where(is_new, -torch.inf), doubt, own.unfamiliar)
-        chances = mixed(chances, self._detours(advice, ours))
+        chances = mixed(chances, self._detours(advice, 0 * chances, ours))
         picks = self.draw(chances, self.generator)
         chance, q, doubt = (at_actions(x, picks) for x in (chances, q, doubt))
         return Chosen(
             amounts.take_along_dim(picks[:, None, None], 1)[:, 0], chance, q, doubt, own.unfamiliar
         )
+
+
+@torch.no_grad()
+def _usual(policy: Any, states: Tensor, step: int | None, seen: Any) -> Tensor:
+    """`[n, actions]`: the chances of today's rule, as the policy cloned it."""
+    states, present, legal = (part[None] for part in read_query(policy, states, seen))
+    inputs = policy.representation.encoder(states, present)[0]
+    return policy.representation(inputs, policy.row(step or 0)[0], legal)[1][0].exp().double()

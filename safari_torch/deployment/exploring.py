@@ -12,32 +12,38 @@ from safari_torch.runtime.seeding import draw
 
 SURELY = 3.0  # Deviations
 CANDIDATES = 40  # Allocations of a budget, of which one is drawn
-HALVINGS = 50
+HALVINGS = 40
 
 
 def detours(
-    chances: Tensor, means: Tensor, doubts: Tensor, is_open: Tensor, share: float, spread: float
+    chances: Tensor,
+    usual: Tensor,
+    means: Tensor,
+    doubts: Tensor,
+    is_open: Tensor,
+    share: float,
+    spread: float,
 ) -> Tensor:
     """`[n, actions]`: the chance of taking each action in place of the policy's choice.
 
-    With a gap Δ below that choice and a deviation σ, it is in proportion to `σ · Φ(-Δ / σ)`, and
-    all add up to `share` of the agents. An action that surely loses over the rewards' `spread`
-    gets none, so they may add up to less. No agent strays more often than not, unless asked to.
+    With a gap Δ below that choice and a deviation σ, it is in proportion to
+    `(π_b + Φ(-Δ / σ) / A) / √(Δ + σ)`: Neyman's allocation at a cost, between today's actions,
+    which a verdict compares with, and those that may be better. All add up to `share` of the
+    agents, or less, as an action that surely loses over the rewards' `spread` gets none.
+    No agent strays more often than not, unless the share asks for that.
 
     Args:
-        chances: The policy's. This and the next three are `[n, actions]`.
+        chances: The policy's. This, today's `usual` ones and the next three are `[n, actions]`.
         is_open: Where an action may be tried.
     """
     means = means.where(means.isfinite(), 0)
     gaps = ((chances * means).sum(1, True) - means).relu()
     widths = (doubts + (chances * doubts).sum(1, True)).clamp_min(1e-9 * spread)
     is_open = is_open & (chances < 1) & (gaps - SURELY * widths < spread)
-    scores = (
-        torch.special.log_ndtr(-(gaps / widths).clamp_max(1e3)) + (widths * (1 - chances)).log()
-    )
-    scores = scores.where(is_open, -torch.inf)
+    wanted = usual + torch.special.ndtr(-gaps / widths) / usual.shape[1] + 1e-30
+    scores = (wanted * (1 - chances) * (gaps + widths).rsqrt()).log().where(is_open, -torch.inf)
     totals, most = scores.logsumexp(1, True), max(0.5, share)
-    low, high = totals.new_tensor(-1e6), totals.new_tensor(1e6)
+    low, high = totals.new_tensor(-200.0), totals.new_tensor(200.0)
     for _ in range(HALVINGS):
         middle = (low + high) / 2
         is_over = (totals + middle).exp().clamp_max(most).mean() > share

@@ -35,7 +35,7 @@ def between(*ends: float, signed: bool = False, unit: str = "", least: int = 3) 
     """An interval, with as many digits as it takes to tell its ends apart.
 
     >>> between(1203.4, 1201.2), between(-1, 2, signed=True, unit="%")
-    ('1,201.2 to 1,203.4', '-1% to +2%')
+    ('1,201 to 1,203', '-1% to +2%')
     """
     digits = digits_for(*ends, least=least)
     return " to ".join(plain(end, digits, signed) + unit for end in sorted(ends))

@@ -142,6 +142,7 @@ def _whole(log: Trajectories, unit: str, deadline: int | None) -> dict[str, Any]
     if not math.isfinite(variance):
         return None
     count = len(states) / len(np.unique(ledger.places[:, 0]))
+    variance *= count / (count - 1) if count > 1 else 1  # Lots do not halve an episode exactly.
     return {"count": count, "variance": variance, "weights": weights.tolist()}
 
 

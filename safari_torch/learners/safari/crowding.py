@@ -52,6 +52,9 @@ class Loads(NamedTuple):
             turns=CONSTANTS.turns[-1],
         )
         values = CONSTANTS.curvature * (embeddings[:, :, 0] - usual).square()
+        # An agent alone crowds no one, and its square would pose as the action's own effect.
+        is_alone = experience.acted.sum(-1) == 1
+        values[is_alone] = values[active & ~is_alone].mean(0).nan_to_num(0)
         members = CONSTANTS.curvature * torch.eye(actions + 1, device=usual.device)[1:]
         kinds, means = columns.new_full((actions,), -1), values[active].mean(0).double()
         return cls(crowding, members, kinds, shown, embeddings.flatten(2), values, means)
