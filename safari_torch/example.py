@@ -46,17 +46,22 @@ class Vans:
         self.date += timedelta(weeks=1)
         return np.where(serviced, SERVICE_COST, running).round(2)
 
+    def record(self, decisions: np.ndarray) -> pa.Table:
+        """Carry out the decisions, and return the week's rows for the log."""
+        rows = self.today().append_column("decision", pa.array(decisions))
+        return rows.append_column("cost", pa.array(self.week(decisions)))
+
+    def history(self, weeks: int = 80) -> pa.Table:
+        """The log of so many weeks of the depot's habit."""
+        return pa.concat_tables(self.record(self.habit()) for _ in range(weeks))
+
 
 @words.command
 def main() -> None:
-    log, today, vans, weeks = Path("vans.csv"), Path("today.csv"), Vans(), []
+    log, today, vans = Path("vans.csv"), Path("today.csv"), Vans()
     for file in (log, today):
         require(not file.exists(), f"{file} exists; move it, or work in another folder")
-    for _ in range(80):
-        states, decisions = vans.today(), vans.habit()
-        states = states.append_column("decision", pa.array(decisions))
-        weeks.append(states.append_column("cost", pa.array(vans.week(decisions))))
-    write_table(pa.concat_tables(weeks), log)
+    write_table(vans.history(), log)
     write_table(vans.today(), today)
     print(f"wrote {log} and {today}")
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from safari_torch import PaperSafari, Safari, cross_fit, evaluate
+from safari_torch import PaperSafari, Safari, cross_fit, evaluate, short_rule
 from safari_torch.baselines.conservative import ConservativeQ
 from safari_torch.baselines.online.learners import Online
 from safari_torch.envs import Epidemic, Fleet, Linear, Navigation, Outreach, Regulator
@@ -57,6 +57,12 @@ def play_everything(device):
     assert cross_fit(limited, log, policy).budgets
     assert policy.queue(log.observations[0, 0], 0).rank.device.type == device
     assert evaluate(policy, task, 2).upper_bound
+    assert short_rule(policy, log).act(log.observations[0, 0], 0).device.type == device
+    links = torch.arange(10, device=device).roll(1).expand(20, -1)[..., None]
+    log = log.but(links=links, types=links[..., 0] % 2)
+    policy = replace(quick, memory=True).fit(log)
+    chosen = policy.start().act(log.observations[0, 0], 0, links=links[0], types=log.types[0])
+    assert chosen.device.type == device
     task = Linear(horizon=2, device=device)
     log = task.collect("medium", 20)
     assert measure(PaperSafari(device=device).fit(log), log, task, 0)["effective_dimension"] > 0

@@ -23,13 +23,17 @@ SHOWN = {
         r"108 90",
     ],
     "clusters": [r"algo\.beta"],
-    "deploy": [r"observations +float32 \[batch, agents, 3\]"],
+    "deploy": [r"observations +float32 \[batch, agents, 3\]", r"\n(Otherwise|Always): \d"],
     "estimate": [r"changes the return by \+0\.\d", r"\nbetter\n"],
     "logs": [r"episodes"],
     "python": [r"'score': (9\d|100)\."],
     "tasks": [r"score|return"],
     "training": [r"sub-optimality +0\.0"],
-    "tutorial": [r"verdict +better than the log", r"The policy saves \d+ ± "],
+    "tutorial": [
+        r"verdict +better than the log",
+        r"verdict +better than today's rule",
+        "rows that have no propensity",
+    ],
 }
 
 

@@ -29,7 +29,8 @@ def decision(metrics: dict[str, Any]) -> Decision:
             "This run did not compare the policy with today's rule.",
             "Run it again with eval.estimate=true.",
         )
-    trial = f"a trial of {design(plan)}" if plan and plan["power"] >= POWER else None
+    step = Units.of(metrics["totals"]).step
+    trial = f"a trial of {design(plan, step)}" if plan and plan["power"] >= POWER else None
     if found["verdict"] == "better":
         why = (
             "The log shows that the policy does better than today's rule. "
@@ -90,16 +91,13 @@ def shifts(changes: dict[str, Any], found: dict[str, Any] | None) -> list[tuple[
 def for_whom(rule: dict[str, Any] | None) -> list[str]:
     """The lines of the short rule that cover most of the changed decisions."""
     lines = rule["lines"] if rule else []
-    changed = sorted(lines, key=lambda line: -line["share"] * line["change"])[:SHOWN_GROUPS]
+    changed = [x for x in lines if x["share"] * x["change"] >= SLIGHT]
+    changed = sorted(changed, key=lambda x: -x["share"] * x["change"])[:SHOWN_GROUPS]
     sentences = []
-    for line in (x for x in changed if x["share"] * x["change"] >= SLIGHT):
-        whom = (
-            f"Where {line['condition']}"
-            if line["condition"]
-            else "Elsewhere"
-            if lines[1:]
-            else "For everyone"
-        )
+    for line in sorted(changed, key=lines.index):
+        whom = "In the remaining cases" if lines[1:] else "For everyone"
+        if line["condition"]:
+            whom = f"{'Where' if line is lines[0] else 'Otherwise, where'} {line['condition']}"
         whom += f" ({percent(line['share'])} of decisions)" * bool(lines[1:])
         ends = (percent(line[x]) if "today" in line else plain(line[x]) for x in line if x in ENDS)
         sentences.append(f"{whom}: “{line['main']}” goes from {' to '.join(ends)}.")
@@ -116,6 +114,6 @@ def in_brief(metrics: dict[str, Any]) -> list[tuple[str, str]]:
     return [
         ("gain", f"{change[0]} (90% interval {change[1]})" if change else ""),
         ("what changes", moved + ", once settled" * (len(header) > 3)),
-        ("for whom", "".join(for_whom(metrics.get("rule"))[:1]).replace("“", "").replace("”", "")),
+        ("for whom", " ".join(for_whom(metrics.get("rule"))).replace("“", "'").replace("”", "'")),
         ("what to do", f"{advice}. {next_step}"),
     ]

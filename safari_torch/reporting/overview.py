@@ -12,6 +12,7 @@ from safari_torch.data.trajectories import Trajectories
 from safari_torch.reporting.text import aligned
 
 SAMPLE, BINS, WELL_SHOWN = 1 << 19, 16, 5
+PERIODS = {"hour": 1 / 24, "day": 1, "week": 7, "month": 30.4, "quarter": 91.3, "year": 365}
 SHOWN_ROWS, MANY_LABELS = 40, 24
 
 
@@ -35,6 +36,22 @@ def bins(values: Tensor) -> tuple[Tensor, Tensor]:
 def crossed(rows: Tensor, count: int, actions: Tensor, n_actions: int) -> Tensor:
     """`[count, n_actions]`: how often each action is taken in each row."""
     return (rows * n_actions + actions).bincount(minlength=count * n_actions).view(count, -1)
+
+
+def period(log: Trajectories) -> str | None:
+    """A step's usual name, if the log's dates show one."""
+    if log.names is None or log.is_one_step:
+        return None
+    from safari_torch.data.table.clock import read_stamps  # A table has loaded Arrow already.
+
+    names = log.names()
+    dates = read_stamps(names.stamps, "step", log.labels.options.get("date_format"))
+    frames = names.frames[(names.frames >= 0).sum(1).argmax()]
+    first, last = (frames >= 0).nonzero()[0][[0, -1]]
+    if not isinstance(dates, list) or first == last:
+        return None
+    days = (dates[frames[last]] - dates[frames[first]]).total_seconds() / 86_400 / (last - first)
+    return next((name for name, size in PERIODS.items() if abs(days / size - 1) < 0.08), None)
 
 
 def reading(log: Trajectories) -> list[tuple[str, str]]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from safari_torch.data.trajectories import Trajectories
 from safari_torch.reporting.decision import in_brief
 from safari_torch.reporting.evidence import evidence
+from safari_torch.reporting.overview import period
 from safari_torch.reporting.text import aligned
 from safari_torch.runtime.numbers import between, digits_for, plain
 
@@ -26,6 +27,7 @@ def log_metrics(log: Trajectories, horizon: int | None, found: Estimate | None) 
         "totals": {
             "cost": log.labels.cost,
             "per_step": log.ongoing,
+            "period": period(log),
             "per_decision": log.is_one_step,
             "agents": log.head_count if log.rewards.ndim == 3 else None,
         },

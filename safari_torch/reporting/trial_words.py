@@ -17,12 +17,12 @@ RESULTS = {
 }
 
 
-def design(plan: dict[str, Any]) -> str:
+def design(plan: dict[str, Any], step: str) -> str:
     """Such as "40 agents for 26 steps, half of them under the policy"."""
     if plan["unit"] == "periods":
-        blocks = f"{plan['size']} blocks of {counted(plan['steps'] // plan['size'], 'step')}"
-        return f"{counted(plan['steps'], 'step')} in {blocks}, half of them under the policy"
-    length = f" for {counted(plan['steps'], 'step')}" if plan["steps"] else ""
+        blocks = f"{plan['size']} blocks of {counted(plan['steps'] // plan['size'], step)}"
+        return f"{counted(plan['steps'], step)} in {blocks}, half of them under the policy"
+    length = f" for {counted(plan['steps'], step)}" if plan["steps"] else ""
     return f"{plan['size']:,} {plan['unit']}{length}, half of them under the policy"
 
 
@@ -36,13 +36,13 @@ def plan_lines(
         )
     settle, gain = plan["settle"], "saving" if units.is_cost else "gain"
     late = (
-        f"the first {counted(settle, 'step')}{' of each block' * (plan['unit'] == 'periods')}, "
+        f"the first {counted(settle, units.step)}{' of each block' * (plan['unit'] == 'periods')}, "
         "before the policy's lasting effect shows"
     )
     is_short = plan["power"] < POWER
     return [
         ("randomise", plan["unit"] + why),
-        ("trial", design(plan)),
+        ("trial", design(plan, units.step)),
         ("not counted", late * bool(settle)),
         ("power", f"{percent(plan['power'])} for a {gain} of {plain(plan['gain'])} {units.each}"),
         (
@@ -56,7 +56,9 @@ def result_lines(
     result: dict[str, Any], plan: dict[str, Any], totals: dict[str, Any]
 ) -> list[tuple[str, str]]:
     units, followed = Units.of(totals), result["followed"]
-    end = counted(plan["steps"], "step") if plan["steps"] else f"{plan['size']:,} {plan['unit']}"
+    end = (
+        counted(plan["steps"], units.step) if plan["steps"] else f"{plan['size']:,} {plan['unit']}"
+    )
     lines = [
         ("trial", f"{result['done']:,} of {end}" + "; later rows do not count" * result["is_over"])
     ]

@@ -8,14 +8,16 @@ from safari_torch.runtime.numbers import between, counted, plain
 class Units(NamedTuple):
     is_cost: bool
     per: str  # Such as "a step"
+    step: str  # Such as "week"
     agents: float | None  # The mean head count, where each has its own reward
 
     @classmethod
     def of(cls, totals: dict[str, Any]) -> Units:
+        step, agents = totals.get("period") or "step", totals["agents"]
+        per = f"{'an' if step == 'hour' else 'a'} {step}" if totals["per_step"] else "an episode"
         if totals.get("per_decision"):
-            return cls(totals["cost"], "a decision", None)
-        agents = totals["agents"] if totals["agents"] != 1 else None
-        return cls(totals["cost"], "a step" if totals["per_step"] else "an episode", agents)
+            return cls(totals["cost"], "a decision", step, None)
+        return cls(totals["cost"], per, step, agents if agents != 1 else None)
 
     @property
     def noun(self) -> str:
@@ -36,7 +38,9 @@ class Units(NamedTuple):
     def change(self, found: dict[str, Any]) -> str:
         """Such as "cost falls by 5,400 a step for all 120 agents, or 21%"."""
         size, share = self.sign * found["gain"] * (self.agents or 1), found["gain_percent"]
-        text = f"{self.noun} {'falls' if size < 0 else 'rises'} by {plain(abs(size))} {self.whole}"
+        verb = "fall" if size < 0 else "rise"
+        verb = f"may {verb}" if found["verdict"] == "unknown" else f"{verb}s"
+        text = f"{self.noun} {verb} by {plain(abs(size))} {self.whole}"
         return text if share is None else f"{text}, or {plain(abs(share), 2)}%"
 
     def interval(self, found: dict[str, Any]) -> str:
