@@ -2,11 +2,14 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from commands import command
 
 DOCS = Path(__file__).parents[1] / "docs"
 BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -14,6 +17,8 @@ BLOCK = re.compile(r"^```(python|bash)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     p for p in sorted(DOCS.glob("*.md")) if BLOCK.search(p.read_text()) and p.stem != "results"
 ]
+OWN_COMMAND = re.compile(r"^(safari-(?!train -m)[^$|<>;&\n]*)$", re.MULTILINE)
+MODULES = {"safari-eval": "evaluate"}
 SHOWN = {
     "agents": [r"verdict +better than the log", r"wrote 40 actions", r"\[40, 3\]"],
     "amounts": [r"verdict +better than the log", r'"b",11\.[3-7]'],
@@ -37,6 +42,20 @@ SHOWN = {
 }
 
 
+def run_shell(code):
+    """Plain calls of our commands run in this process, which saves loading torch for each."""
+    for at, part in enumerate(OWN_COMMAND.split(code.replace("\\\n", " "))):
+        if at % 2:
+            name, *words = shlex.split(part, comments=True)
+            command(MODULES.get(name, name.removeprefix("safari-")), *words)
+        elif part.strip():
+            done = subprocess.run(
+                ["bash", "-ec", part], capture_output=True, text=True, check=False
+            )
+            assert done.returncode == 0, done.stderr
+            print(done.stdout)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_examples_run_and_show_what_the_page_says(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
@@ -46,11 +65,7 @@ def test_examples_run_and_show_what_the_page_says(page, tmp_path, monkeypatch, c
         if language == "python":
             exec(code, names)
         else:
-            done = subprocess.run(
-                ["bash", "-ec", code], capture_output=True, text=True, check=False
-            )
-            assert done.returncode == 0, done.stderr
-            print(done.stdout)
+            run_shell(code)
     shown = capsys.readouterr().out
     for pattern in SHOWN[page.stem]:
         assert re.search(pattern, shown), shown

@@ -17,15 +17,19 @@ from safari_torch import (
     load_policy,
     load_trajectories,
     recommend,
+    short_rule,
 )
 from safari_torch.data.excerpt import excerpt
 from safari_torch.data.links import pairs, passed_back
+from safari_torch.deployment.assigning import assign
 from safari_torch.deployment.export import export
 from safari_torch.embeddings.senses.links import linked_sums
 from safari_torch.envs.actors import follow
 from safari_torch.envs.from_pettingzoo import PettingZoo
 from safari_torch.learners.safari.sensing.fitting import FORGETS, fit_senses, note_forgetting
 from safari_torch.runtime.monitor import Monitor
+from safari_torch.trials.noise import survey
+from safari_torch.trials.plan import plan_trial
 
 from estimates.kinds import Spilling
 from exam.ours import Notes
@@ -308,3 +312,13 @@ def test_links_pass_through_pettingzoo():
     infos = env.reset(seed=0)[1]
     assert played.links.ndim == 3
     assert [len(x["links"]) for x in infos.values()] == (env.world.links[0] >= 0).sum(1).tolist()
+
+
+def test_a_rule_and_a_draw_leave_out_a_column_that_a_type_lacks():
+    table = fleet()
+    log = load_trajectories(table, columns=COLUMNS)
+    policy = Safari(effort=0.01).fit(log, Monitor())
+    assert "load" not in str(short_rule(policy, log))
+    noise = survey(log, policy)
+    groups, _ = assign(policy, plan_trial(noise, 1, size=20), noise, table[table.step == 0])
+    assert groups["group"].to_pylist().count("policy") == 10

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from safari_torch.cli import words
 from safari_torch.cli.runs import check_not_worse, open_policy
+from safari_torch.runtime.numbers import counted
 from safari_torch.runtime.runs import run_folder
 
 
@@ -66,7 +67,7 @@ def main() -> None:
     left = table["probability"].null_count
     print(
         f"wrote {len(table) - left} actions to {arguments.out}"
-        + f"; {left} agents are left to today's rule" * bool(left)
+        + f", and left {counted(left, 'agent')} to today's rule" * bool(left)
     )
     if unfamiliar := table["unfamiliar"].combine_chunks().true_count:
         print(f"{unfamiliar} agents are in states far from the log; check them", file=sys.stderr)

@@ -46,7 +46,9 @@ def assign(
             plan.unit == "agents"
         )
         keys, firsts, units = np.unique(_keys(rows, roles), return_index=True, return_inverse=True)
-    traits = np.stack([np.bincount(units, x) / np.bincount(units) for x in features.T], 1)
+    traits = np.stack(
+        [np.bincount(units, x) / np.bincount(units) for x in np.nan_to_num(features).T], 1
+    )
     traits = np.column_stack([traits, [figures.get("levels", {}).get(x, 0.0) for x in keys]])
     groups = balanced(traits, plan.size if plan.steps else min(plan.size, len(keys)), random)
     order = firsts.argsort()

@@ -1,6 +1,7 @@
 """A rule of a few lines, on the user's own columns, that loses little of what a policy gains."""
 
 import math
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -78,6 +79,9 @@ def _columns(policy: Policy) -> tuple[list[int], list[list[str]]]:
         owners = types.copies[0, [at - policy.n_features for at in types.flags]].tolist()
         columns += types.flags
         names += [[owner, *_either(list(labels.types or ()))[at]] for at in owners]
+        # A type that lacks a column has a stand-in there, which a person would not know.
+        shared = [*types.has[types.seen].all(0).tolist(), *[True] * len(owners)]
+        columns, names = [*compress(columns, shared)], [*compress(names, shared)]
     if policy.horizon is not None:
         return [*columns, -1], [*names, ["the number of earlier steps"]]
     return columns, names
