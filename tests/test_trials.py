@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from safari_torch import Trajectories
+from safari_torch import Trajectories, load_policy, recommend
 from safari_torch.example import Vans
 from safari_torch.trials.groups import POLICY, Groups, balanced, schedule
 from safari_torch.trials.ledger import key
@@ -254,3 +254,13 @@ def test_the_report_leads_with_the_decision_in_plain_words(depot, monkeypatch):
     rows = pd.read_csv("all.csv")[70 * 40 :]
     ours = rows[np.tile(pd.read_csv("groups.csv").group == "policy", 30)]
     assert shares[1] == pytest.approx((ours.decision == "service").mean(), abs=0.02)
+
+
+def test_exploring_goes_on_once_the_policy_has_changed_the_population(depot):
+    policy, vans = load_policy(depot / "run"), Vans(400)
+    vans.km = np.linspace(0, 8000, 400)
+    found = recommend(policy, vans.today(), explore=0.1, seed=0).to_pandas()
+    usual = recommend(policy, vans.today())["action"].to_numpy()
+    assert found.unfamiliar.all()
+    assert (found.action != usual).mean() == pytest.approx(0.1, abs=0.03)
+    assert (found.action[vans.km < 500] == "drive").all()

@@ -9,6 +9,11 @@ from safari_torch.cli.runs import check_not_worse, open_policy
 from safari_torch.runtime.numbers import counted
 from safari_torch.runtime.runs import run_folder
 
+SHIFTED = (
+    "every agent is marked unfamiliar, so the population as a whole is unlike any in the log. "
+    "A policy in use can bring that about; fit again on the newer rows"
+)
+
 
 @words.command
 def main() -> None:
@@ -69,5 +74,8 @@ def main() -> None:
         f"wrote {len(table) - left} actions to {arguments.out}"
         + f", and left {counted(left, 'agent')} to today's rule" * bool(left)
     )
-    if unfamiliar := table["unfamiliar"].combine_chunks().true_count:
-        print(f"{unfamiliar} agents are in states far from the log; check them", file=sys.stderr)
+    unfamiliar = table["unfamiliar"].combine_chunks().true_count
+    if 1 < unfamiliar == len(table) - left:
+        print(SHIFTED, file=sys.stderr)
+    elif unfamiliar:
+        print(f"check {counted(unfamiliar, 'agent')} far from the log's states", file=sys.stderr)

@@ -80,13 +80,9 @@ class Chooser:
         return Chosen(actions, chance, q, doubt, advice.unfamiliar, *places)
 
     def _detours(self, advice: Advice, usual: Tensor, ours: Tensor) -> Tensor:
-        """None where the state is unfamiliar, as the policy cannot say what is bad there."""
         assert isinstance(self.policy, TeamPlan)
-        chances, q, doubt, unfamiliar = (part[ours] for part in advice)
-        is_open, found = q.isfinite() & ~unfamiliar[:, None], torch.zeros_like(advice.q)
-        found[ours] = detours(
-            chances, usual[ours], q + doubt, doubt, is_open, self.explore, self.policy.unit
-        )
+        found, own = torch.zeros_like(advice.q), Advice(*(part[ours] for part in advice))
+        found[ours] = detours(own, usual[ours], self.explore, self.policy.unit)
         return found
 
     def _amounts(

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 
 from safari_torch.policies.head import at_actions
+from safari_torch.policies.policy import Advice
 from safari_torch.policies.rationing import clearing
 from safari_torch.policies.serving import Wishes
 from safari_torch.runtime.memory import blocks
@@ -15,15 +16,7 @@ CANDIDATES = 40  # Allocations of a budget, of which one is drawn
 HALVINGS = 40
 
 
-def detours(
-    chances: Tensor,
-    usual: Tensor,
-    means: Tensor,
-    doubts: Tensor,
-    is_open: Tensor,
-    share: float,
-    spread: float,
-) -> Tensor:
+def detours(advice: Advice, usual: Tensor, share: float, spread: float) -> Tensor:
     """`[n, actions]`: the chance of taking each action in place of the policy's choice.
 
     With a gap Δ below that choice and a deviation σ, it is in proportion to
@@ -33,13 +26,15 @@ def detours(
     No agent strays more often than not, unless the share asks for that.
 
     Args:
-        chances: The policy's. This, today's `usual` ones and the next three are `[n, actions]`.
-        is_open: Where an action may be tried.
+        usual: `[n, actions]`, the chances of today's rule.
     """
-    means = means.where(means.isfinite(), 0)
+    chances, q, doubts, unfamiliar = advice
+    means = (q + doubts).where(q.isfinite(), 0)
     gaps = ((chances * means).sum(1, True) - means).relu()
     widths = (doubts + (chances * doubts).sum(1, True)).clamp_min(1e-9 * spread)
-    is_open = is_open & (chances < 1) & (gaps - SURELY * widths < spread)
+    # Doubt that comes from an unfamiliar state is no reason to hope for the best.
+    hope = SURELY * widths * ~unfamiliar[:, None]
+    is_open = q.isfinite() & (chances < 1) & (gaps - hope < spread)
     wanted = usual + torch.special.ndtr(-gaps / widths) / usual.shape[1] + 1e-30
     scores = (wanted * (1 - chances) * (gaps + widths).rsqrt()).log().where(is_open, -torch.inf)
     totals, most = scores.logsumexp(1, True), max(0.5, share)
