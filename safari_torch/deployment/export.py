@@ -14,6 +14,7 @@ from safari_torch.embeddings.amounts import AmountScale
 from safari_torch.policies.amounts import AmountPolicy
 from safari_torch.policies.exact import ExactPlan
 from safari_torch.policies.policy import Policy
+from safari_torch.policies.queries import read_query
 from safari_torch.runtime.errors import PolicyError, import_extra
 from safari_torch.runtime.files import atomic
 
@@ -86,8 +87,11 @@ def _verify(policy: Policy, onnx: Path, program: Path) -> None:
     runtime, inputs = import_extra("onnxruntime", "export"), made_up(policy, 7, 29)
     seen: Any = {name: x for name, x in inputs.items() if name not in REMEMBERED}
     states, step, span = seen.pop("observations"), int(seen.pop("step")), torch.tensor(2.0)
+    kept = []
     if policy.senses and (bank := policy.senses.memory):
         seen["memory"] = bank.after_action(*(inputs[name].to(policy.device) for name in REMEMBERED))
+        wider, present, _ = read_query(policy, states, seen)
+        kept = [bank.after_state(seen["memory"], wider, present).cpu()]
     wanted = policy(states, step, **seen)
     if isinstance(policy, AmountPolicy):
         scales = (2 * x.radius.cpu() for x in policy.modules() if isinstance(x, AmountScale))
@@ -95,14 +99,16 @@ def _verify(policy: Policy, onnx: Path, program: Path) -> None:
     named = {name: values.numpy() for name, values in inputs.items()}
     try:
         session = runtime.InferenceSession(onnx.read_bytes(), providers=["CPUExecutionProvider"])
-        answers = {"ONNX model": torch.from_numpy(session.run(None, named)[0])}
+        answers = {"ONNX model": [*map(torch.from_numpy, session.run(None, named))]}
         with program.open("rb") as handle, warnings.catch_warnings(action="ignore"):
             found = torch.export.load(handle).module()(*inputs.values())
-        answers["program"] = found if isinstance(found, Tensor) else found[0]
+        answers["program"] = [found] if isinstance(found, Tensor) else [*found]
     except Exception as error:  # onnxruntime's errors have no other class in common.
         cause = str(error).strip().splitlines()[0]
         raise PolicyError(f"the export does not run, so it was not written: {cause}") from error
-    for name, found in answers.items():
+    for name, (found, *memories) in answers.items():
         errors = found - wanted if policy.budget is None else 2 * found * (wanted == 0)
-        if not (errors / span)[seen["present"]].abs().sum(-1).mean() <= TOLERANCE:
+        error = (errors / span)[seen["present"]].abs().sum(-1).mean()
+        drifts = ((x - y).abs().max() for x, y in zip(memories, kept, strict=True))
+        if not all(x <= TOLERANCE for x in (error, *drifts)):
             raise PolicyError(f"the {name} acts otherwise than the policy, so it was not written")

@@ -26,8 +26,9 @@ def is_timed(log: Trajectories) -> bool:
 
 
 def survey(log: Trajectories, policy: Policy, judgement: Judgement | None = None) -> dict[str, Any]:
-    """The contents of a run's `noise.json`, from the end of a large log."""
-    names, log = names_of(log) if is_timed(log) else None, tame_rewards(log, Monitor())
+    """The contents of a run's `noise.json`, from a part of a large log."""
+    names = names_of(log) if is_timed(log) else None
+    log = tame_rewards(log, Monitor()) if log.acted.numel() <= MOST_MOVES else log
     has_own = log.rewards.ndim == 3 or log.n_agents == 1
     units = ["agents"] * has_own + ["episodes"] * (len(log) >= FEWEST_UNITS and log.n_agents > 1)
     found = {
@@ -45,7 +46,6 @@ def survey(log: Trajectories, policy: Policy, judgement: Judgement | None = None
         "format_version": FORMAT_VERSION,
         "is_timed": is_timed(log),
         "is_one_step": log.is_one_step,
-        "head_count": log.head_count,
         "steps": log.longest_episode,
         "coupling": _coupling(log, policy, judgement),
         "gain": float(lasting),
@@ -126,11 +126,8 @@ def _by_blocks(log: Trajectories) -> dict[str, Any] | None:
 
 
 def _whole(log: Trajectories, unit: str, deadline: int | None) -> dict[str, Any] | None:
-    log = (
-        log
-        if log.acted.numel() <= MOST_MOVES
-        else log[: max(FEWEST_UNITS, MOST_MOVES // log.acted[0].numel())]
-    )
+    each = log.n_agents * max(log.n_steps, log.n_features)
+    log = log[: max(FEWEST_UNITS, MOST_MOVES // each)] if len(log) * each > MOST_MOVES else log
     ledger, states, outcomes = returns(log, unit, deadline, None)
     weights, used = np.zeros(log.n_features), 0
     if len(states) > UNITS_PER_WEIGHT * log.n_features:
@@ -152,10 +149,8 @@ def returns(
     """Of each unit, with its first state `[U, d]`, from which `weights` predict it."""
     ledger = Ledger.of(log, unit, slice(deadline))
     ledger = ledger.at(ledger.there.any(1))
-    (episodes, seats), first = (
-        torch.from_numpy(ledger.places).to(log.device).T,
-        ledger.there.argmax(1),
-    )
+    episodes, seats = torch.from_numpy(ledger.places).to(log.device).T
+    first = ledger.there.argmax(1)
     if unit == "agents":
         states = log.observations[episodes, first, seats]
     else:

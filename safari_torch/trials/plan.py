@@ -82,7 +82,8 @@ def plan_trial(
     options = list(planner.options(size, steps))
     if not options:
         raise SettingError(
-            f"the policy takes {planner.settle} steps to pay in full, so {steps} are too few"
+            f"{steps} steps are too few, or do not part into the blocks, for a policy that takes "
+            f"{planner.settle} to pay in full"
         )
     plan = next((x for x in map(planner.rated, options) if x.power >= POWER), None)
     if plan is None:
@@ -115,9 +116,8 @@ class _Planner:
     def __init__(self, noise: dict[str, Any], unit: str, gain: float) -> None:
         self.noise, self.unit, self.gain, self.figures = noise, unit, gain, noise["units"][unit]
         # A larger gain than the model's would take as long to come.
-        self.delays = delays = np.array(noise["delays"]) * max(
-            1, gain / (abs(noise["gain"]) or math.inf)
-        )
+        stretch = max(1, gain / (abs(noise["gain"]) or math.inf))
+        self.delays = delays = stretch * np.array(noise["delays"])
         late = (np.abs(delays[x : 2 * x + FEWEST_STEPS]).mean() for x in range(len(delays)))
         self.settle = next((at for at, x in enumerate(late) if x <= SETTLED * gain), len(delays))
         if delays.any():  # Nor do the states settle sooner than their own noise fades.
@@ -137,17 +137,11 @@ class _Planner:
         else:
             used = (x for x, *_ in self.figures["curve"] if x >= settle)
             blocks = {settle + x for x in (max(1, settle), max(1, 2 * settle), *used)}
-            plans = [
-                Plan(self.unit, count, count * block, settle, self.gain)
-                for block in blocks
-                for count in (
-                    [size]
-                    if size
-                    else _growing(
-                        FEWEST_UNITS, max(FEWEST_UNITS, (steps or longest) // (2 * block) * 2), 2
-                    )
-                )
-            ]
+            plans = []
+            for block in blocks:
+                most = max(FEWEST_UNITS, (steps or longest) // (2 * block) * 2)
+                counts = [size] if size else _growing(FEWEST_UNITS, most, 2)
+                plans += [Plan(self.unit, x, x * block, settle, self.gain) for x in counts]
             plans.sort(key=lambda x: x.steps or 0)
             yield from (x for x in plans if steps is None or steps / 1.25 < (x.steps or 0) <= steps)
 
