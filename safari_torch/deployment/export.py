@@ -108,7 +108,7 @@ def _verify(policy: Policy, onnx: Path, program: Path) -> None:
         raise PolicyError(f"the export does not run, so it was not written: {cause}") from error
     for name, (found, *memories) in answers.items():
         errors = found - wanted if policy.budget is None else 2 * found * (wanted == 0)
-        error = (errors / span)[seen["present"]].abs().sum(-1).mean()
+        miss = (errors / span)[seen["present"]].abs().sum(-1).mean()
         drifts = ((x - y).abs().max() for x, y in zip(memories, kept, strict=True))
-        if not all(x <= TOLERANCE for x in (error, *drifts)):
+        if not all(x <= TOLERANCE for x in (miss, *drifts)):
             raise PolicyError(f"the {name} acts otherwise than the policy, so it was not written")

@@ -46,7 +46,7 @@ def thin_places(comparison: dict[str, Any]) -> list[str]:
             shown = (
                 moves * np.take_along_axis(np.array(profile["logged"]), wanted[:, None], 1)[:, 0]
             )
-        kinds = np.where(shown < FEWEST, wanted, None).tolist()
+        kinds = [x if count < FEWEST else None for x, count in zip(wanted, shown, strict=True)]
         for action, group in groupby(range(len(moves)), kinds.__getitem__):
             places = list(group)
             share, count = moves[places].sum() / moves.sum(), shown[places].sum()
