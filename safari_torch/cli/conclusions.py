@@ -23,22 +23,18 @@ def conclude(
     folder: Path, policy: Policy, log: Trajectories, judgement: Judgement | None
 ) -> dict[str, Any]:
     """Write the comparison, the short rule and a trial's noise, and return their metrics."""
-    found, sample, noise = (
-        judgement and judgement.estimate,
-        consult(policy, log),
-        survey(log, policy, judgement),
-    )
+    sample, noise = consult(policy, log), survey(log, policy, judgement)
     for name, contents in (("comparison", compare(sample, log)), ("noise", noise)):
         write_text(folder / f"{name}.json", json.dumps(contents))
-    metrics = log_metrics(log, policy.horizon, found) | {
+    metrics = log_metrics(log, policy.horizon, judgement and judgement.estimate) | {
         "changes": changes(sample, log),
         "rule": None,
         "trial": None,
     }
-    if judgement is None or found is None:
+    if judgement is None:
         return metrics
     with suppress(SettingError):  # There may be no gain to plan for.
-        metrics["trial"] = asdict(plan_trial(noise, found.gain or 0))
+        metrics["trial"] = asdict(plan_trial(noise, judgement.estimate.gain or 0))
     rule = short_rule(policy, log, sample)
     own = judgement.of(rule)
     rule.verdict = {"verdict": own.verdict, "reason": own.reason}

@@ -136,7 +136,7 @@ def read_pairs(key: str, text: str) -> dict[str, float]:
         match = re.fullmatch(r"(.+)[=:]\s*([^=:%]+)(%?)", item)
         try:
             name, number, percent = match.groups() if match else ()
-            size = float(number) / (100 if percent else 1)
+            size = share(number + percent)
         except ValueError as error:
             raise SettingError(f"{key} takes ACTION=NUMBER, such as call=25, not {item}") from error
         name = read_value(name)

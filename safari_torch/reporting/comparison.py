@@ -79,24 +79,24 @@ def imitation(rule: Rule, sample: Consulted, own: Consulted) -> dict[str, Any]:
     """A rule's lines, and how its `own` choices compare with the policy's in the same moves."""
     logged, names, has_amounts = _codes(sample), rule.labels.actions, sample.actions.ndim == 2
     units = logged.std(0, correction=0).clamp_min(1e-30) if has_amounts else 1.0
-    firsts = rule.cpu().lines.first(sample.states.double(), sample.places[:, 1:2])
+    states, steps = sample.states.double(), sample.places[:, 1:2]
+    firsts = rule.lines.first(states.to(rule.device), steps.to(rule.device)).cpu()
     lines = []
     for at, (condition, action) in enumerate(rule.words()):
         rows = (firsts == at) & sample.is_usual
         now, then = (x[rows].mean(0).nan_to_num(0) for x in (logged, sample.chosen))
         change = ((then - now) / units).abs() if has_amounts else then - now
-        main, keys = (
-            int(change.argmax()),
-            ("before", "after") if has_amounts else ("today", "policy"),
-        )
+        main = int(change.argmax())
         lines.append(
             {
                 "condition": condition,
                 "action": action,
                 "share": float(rows.sum() / sample.is_usual.sum()),
+                "main": names[main],
+                "change": float(change[main]),
+                "before": float(now[main]),
+                "after": float(then[main]),
             }
-            | {"main": names[main], "change": float(change[main])}
-            | dict(zip(keys, (float(now[main]), float(then[main])), strict=True))
         )
     agrees = own.chosen.minimum(sample.chosen).sum(1)
     if has_amounts:
@@ -104,6 +104,7 @@ def imitation(rule: Rule, sample: Consulted, own: Consulted) -> dict[str, Any]:
     return {
         "lines": lines,
         "agreement": float(agrees.mean()),
+        "has_amounts": has_amounts,
         "has_budget": rule.budget is not None,
     }
 

@@ -11,7 +11,6 @@ from safari_torch.trials.plan import POWER
 
 ADOPT, KEEP, COLLECT = "Adopt after a trial", "Keep today's rule", "Collect more data"
 SHOWN_ACTIONS, SHOWN_GROUPS = 6, 3
-ENDS = ("today", "policy", "before", "after")  # Of a share, and of an amount
 SLIGHT = 0.005  # Of the decisions
 
 
@@ -90,7 +89,9 @@ def shifts(changes: dict[str, Any], found: dict[str, Any] | None) -> list[tuple[
 
 def for_whom(rule: dict[str, Any] | None) -> list[str]:
     """The lines of the short rule that cover most of the changed decisions."""
-    lines = rule["lines"] if rule else []
+    if rule is None:
+        return []
+    lines, written = rule["lines"], plain if rule["has_amounts"] else percent
     changed = [x for x in lines if x["share"] * x["change"] >= SLIGHT]
     changed = sorted(changed, key=lambda x: -x["share"] * x["change"])[:SHOWN_GROUPS]
     sentences = []
@@ -99,7 +100,7 @@ def for_whom(rule: dict[str, Any] | None) -> list[str]:
         if line["condition"]:
             whom = f"{'Where' if line is lines[0] else 'Otherwise, where'} {line['condition']}"
         whom += f" ({percent(line['share'])} of decisions)" * bool(lines[1:])
-        ends = (percent(line[x]) if "today" in line else plain(line[x]) for x in line if x in ENDS)
+        ends = written(line["before"]), written(line["after"])
         sentences.append(f"{whom}: “{line['main']}” goes from {' to '.join(ends)}.")
     return sentences
 

@@ -78,6 +78,7 @@ def write_run_page(
 ) -> None:
     found, actions, rule = metrics["estimate"], comparison["actions"], metrics.get("rule")
     units, has_amounts = Units.of(metrics["totals"]), "amounts" in comparison
+    effect = gain(metrics)
     change = f"change in {units.noun} {units.each}"
     budgets = [
         (worth(curve, units.sign, units.noun), charts.budget_chart(curve, units.sign, change))
@@ -94,8 +95,8 @@ def write_run_page(
         verdict=found and found["verdict"],
         headline=VERDICTS[found["verdict"]] if found else "no estimate was asked for",
         reason=found["reason"] if found else "",
-        gain=gain(metrics),
-        bar=gain(metrics) and _bar(found, units),
+        gain=effect,
+        bar=effect and _bar(found, units),
         shifts=shifts(metrics.get("changes") or tables["overall"], found),
         for_whom=for_whom(rule),
         rule=rule,

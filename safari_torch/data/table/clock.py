@@ -42,8 +42,10 @@ def read_clock(
     """
     found = read_stamps(stamps.labels, column, date_format)
     numeric = isinstance(found, np.ndarray)
-    times, width = (found, _numeric_period(period)) if numeric else _times(list(found), period)
-    times = np.asarray(times)
+    if isinstance(found, list):
+        times, width = _times(found, period)
+    else:
+        times, width = found, _numeric_period(period)
     if not np.isfinite(times).all():
         raise LogError(f"column {column!r} holds an infinite step")
     if width is not None:
